@@ -1,0 +1,1 @@
+"""Learn a feedback controller on real hardware without breaking it."""

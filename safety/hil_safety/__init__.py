@@ -1,0 +1,1 @@
+"""Limits, faults and the guard."""

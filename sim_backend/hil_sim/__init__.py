@@ -1,0 +1,1 @@
+"""Simulated rigs, with the same bits on every CPU."""
