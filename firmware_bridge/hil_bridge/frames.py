@@ -16,24 +16,30 @@ def frame(payload: bytes) -> bytes:
 class Deframer:
     """Finds the payloads in a stream, however it is split, and drops whatever is damaged."""
 
-    __slots__ = ("unfinished",)
+    __slots__ = ("held",)
 
     def __init__(self) -> None:
-        self.unfinished = b""
+        self.held = b""  # while this has a zero in it, call `take` with no new bytes
 
-    def feed(self, data: bytes) -> list[bytes]:
-        pieces = (self.unfinished + data).split(b"\0")
-        self.unfinished = pieces.pop()
-        if self.unfinished:
+    def take(self, data: bytes) -> bytes | None:
+        """The payload of the next frame, if that is complete and sound."""
+        piece, zero, self.held = (self.held + data).partition(b"\0")
+        if not zero:
             # One byte too many is enough to remember that this frame is too long.
-            self.unfinished = self.unfinished[: MAX_FRAME_BYTES + 1]
-        payloads = []
-        for piece in pieces:
-            try:
-                checked = decode(piece)
-            except DecodeError:
-                continue
-            # The CRC of a payload followed by its own CRC is zero.
-            if not crc_hqx(checked, CRC_START) and len(piece) <= MAX_FRAME_BYTES:
-                payloads.append(checked[:-2])
-        return payloads
+            self.held = piece[: MAX_FRAME_BYTES + 1]
+            return None
+        try:
+            checked: bytes = decode(piece)
+        except DecodeError:
+            return None
+        # The CRC of a payload followed by its own CRC is zero.
+        if crc_hqx(checked, CRC_START) or len(piece) > MAX_FRAME_BYTES:
+            return None
+        return checked[:-2]
+
+    def take_all(self, data: bytes) -> list[bytes]:
+        payloads = [self.take(data)]
+        while 0 in self.held:
+            payloads.append(self.take(b""))
+        self.held = self.held[: MAX_FRAME_BYTES + 1]
+        return [payload for payload in payloads if payload is not None]

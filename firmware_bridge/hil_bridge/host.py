@@ -58,41 +58,33 @@ class Arming:
         try:
             message = unpackb(payload)
             self._check_int32s(*message)
-            is_mine = message[0] == _SAMPLE and message[1] == self.epoch
-        except (ValueError, TypeError, LookupError, struct.error):
-            is_mine = False
-        if not is_mine:
+        except (ValueError, TypeError, struct.error):
+            message = None
+        if type(message) is not list or message[0] != _SAMPLE or message[1] != self.epoch:
             self._check_status(unpack(payload))
             return None
         tick, round_trip_us, applied_at = message[2], message[3], self._applied_at
         angles = message[SAMPLE_HEAD:applied_at]
         sample = _new(Sample, (angles, message[applied_at:], round_trip_us < 0))
-        if tick - self._tick != 1 or not self._angles:
-            return self._accept_out_of_step(tick, sample, round_trip_us)
-        self._tick = tick
-        self._angles = angles
-        self._count(round_trip_us)
-        return sample
-
-    def _count(self, round_trip_us: int) -> None:
-        timing = self._timing
-        if round_trip_us < 0:
-            timing.late_ticks += 1
-            return
-        try:
-            timing.histogram[round_trip_us // timing.bin_us] += 1
-        except IndexError:
-            timing.histogram[-1] += 1
-
-    def _accept_out_of_step(self, tick: int, sample: Sample, round_trip_us: int) -> Sample | None:
-        if self._angles:
+        if not self._angles:  # the first sample answers no command, so it is not counted
+            self._tick, self._angles = tick, angles
+            return sample
+        if tick - self._tick != 1:
             if not is_ahead(tick, self._tick + 1):
                 return None
             self._fill_gap((tick - self._tick) & INT32_MAX, sample)
-            self._count(round_trip_us)
-        self._tick, self._angles = tick, sample.angle_counts
-        self.backlog.append(sample)
-        return self.backlog.popleft()
+            self.backlog.append(sample)
+            sample = self.backlog.popleft()
+        self._tick = tick
+        self._angles = angles
+        timing = self._timing
+        if round_trip_us < 0:
+            timing.late_ticks += 1
+        elif round_trip_us < timing.range_us:
+            timing.histogram[round_trip_us // timing.bin_us] += 1
+        else:
+            timing.histogram[-1] += 1
+        return sample
 
     def _fill_gap(self, steps: int, after: Sample) -> None:
         """A lost sample got no answer, so the torque that follows it is the one that it held."""

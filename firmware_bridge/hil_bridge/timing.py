@@ -10,10 +10,11 @@ _BINS = 2048  # they span two periods
 class Timing:
     """Counts since a link was opened, in fixed memory. The rig measures the round trips."""
 
-    __slots__ = ("bin_us", "histogram", "late_ticks", "lost_samples")
+    __slots__ = ("bin_us", "histogram", "late_ticks", "lost_samples", "range_us")
 
     def __init__(self, period_s: float) -> None:
         self.bin_us = math.ceil(2e6 * period_s / _BINS)
+        self.range_us = _BINS * self.bin_us
         self.histogram = [0] * _BINS  # of commands that came in time; the last bin has no end
         self.late_ticks = 0  # with the lost samples
         self.lost_samples = 0

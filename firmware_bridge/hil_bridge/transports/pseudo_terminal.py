@@ -28,7 +28,7 @@ class PtyListener:
     def receive(self, timeout_s: float) -> tuple[bytes, bytes] | None:
         if not self._payloads and select([self._rig_side], (), (), timeout_s)[0]:
             with suppress(BlockingIOError):
-                self._payloads = self._deframer.feed(os.read(self._rig_side, 1024))
+                self._payloads = self._deframer.take_all(os.read(self._rig_side, 1024))
         return (b"line", self._payloads.pop(0)) if self._payloads else None
 
     def send(self, peer: bytes, payload: bytes) -> None:

@@ -61,7 +61,6 @@ class SerialTransport:
         except _OPEN_ERRORS as error:
             raise _explain(name, error) from None
         self._deframer = Deframer()
-        self._payloads: list[bytes] = []
         self._descriptors = [self._port.fileno()] if _USE_DESCRIPTOR else []
         if sys.platform == "linux":
             with suppress(ValueError):  # only some adapters have the setting
@@ -81,9 +80,8 @@ class SerialTransport:
         self._write(b"\0")
 
     def receive(self) -> bytes | None:
-        if not self._payloads:
-            self._payloads = self._deframer.feed(self._read())
-        return self._payloads.pop(0) if self._payloads else None
+        deframer = self._deframer
+        return deframer.take(b"" if 0 in deframer.held else self._read())
 
     def _write(self, data: bytes) -> None:
         try:
