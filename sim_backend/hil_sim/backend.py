@@ -1,0 +1,57 @@
+"""The simulated rig as a backend in this process, in lockstep with the host."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from hil_bridge.backend import Sample
+from hil_safety.faults import Fault, RigError
+from hil_safety.limits import Limits
+from hil_sim.rig import SimulatedRig
+
+
+class Simulator:
+    def __init__(self, rig: SimulatedRig) -> None:
+        self.rig = rig
+        self.info = dataclasses.replace(rig.info, lockstep=True)
+        self._zeros = [0] * len(rig.info.nm_per_count)
+        self._limit_counts: list[int] = []  # empty while disarmed
+
+    def arm(self, limits: Limits) -> Sample:
+        own = zip(self.info.torque_limit_counts, self.info.nm_per_count, strict=True)
+        self._limit_counts = [
+            min(counts, int(limit_nm / scale))
+            for (counts, scale), limit_nm in zip(own, limits.torque_nm, strict=True)
+        ]
+        self.rig.write(self._zeros)
+        return Sample(self.rig.read(), self._zeros, False)
+
+    def exchange(self, torque_counts: Sequence[int], episode_tick: int) -> Sample:
+        if not self._limit_counts:
+            raise RigError(Fault.REFUSED, "it is not armed")
+        pairs = zip(torque_counts, self._limit_counts, strict=True)
+        applied = [max(-limit, min(limit, int(counts))) for counts, limit in pairs]
+        self.rig.advance(episode_tick)
+        self.rig.write(applied)
+        return Sample(self.rig.read(), applied, False)
+
+    def disarm(self) -> None:
+        self._limit_counts = []
+        self.rig.write(self._zeros)
+
+    def close(self) -> None:
+        self.disarm()
+
+    def reset(self) -> None:
+        """Put the arm at rest at home, as only a simulation can. The noise runs on."""
+        for lanes in self.rig.state[:-1]:
+            lanes.fill(0.0)
+
+    def snapshot(self) -> dict[str, Any]:
+        """All that `restore` needs to carry on with the same bits, while disarmed."""
+        return {"episodes": self.rig.episodes, "state": [part.tolist() for part in self.rig.state]}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.rig.episodes = snapshot["episodes"]
+        for part, values in zip(self.rig.state, snapshot["state"], strict=True):
+            part[:] = values

@@ -1,0 +1,81 @@
+"""Coefficients rounded from 60 digits, because LAPACK and libm differ from CPU to CPU."""
+
+import functools
+from typing import Any
+
+import mpmath
+import numpy as np
+import scipy.linalg
+
+from hil_safety.lanes import Array
+from hil_sim.arm import Arm, Mechanics
+from hil_sim.plant import Plant
+
+mp = mpmath.mp.clone()
+mp.dps = 60
+
+
+def rotation(angle_rad: float) -> tuple[float, float]:
+    """The cosine and the sine."""
+    return float(mp.cos(angle_rad)), float(mp.sin(angle_rad))
+
+
+def discretised(a: Array, b: Array, c: Array, d: Array, period_s: float) -> Plant:
+    """The zero-order hold of a continuous system."""
+    states, inputs = b.shape
+    rates = np.block([[a, b], [np.zeros((inputs, states + inputs))]])
+    held = np.array(mp.expm(mp.matrix(rates.tolist()) * period_s).tolist(), dtype=float)
+    return Plant(held[:states, :states], held[:states, states:], c, d, period_s)
+
+
+@functools.lru_cache(maxsize=16)
+def arm_plant(arm: Arm, period_s: float) -> Plant:
+    """The arm, in modal form if all its modes ring. Outputs: tip angle and hub speed."""
+    parts = arm.mechanics()
+    a = parts.continuous()[0]
+    guesses = sorted(
+        (pole for pole in np.linalg.eigvals(a) if pole.imag > 1e-3 * abs(pole)), key=abs
+    )
+    if len(guesses) < len(parts.mass) or not arm.spring_nm_per_rad:
+        return discretised(*parts.continuous(_inverse), np.zeros((2, 1)), period_s)
+    blocks, drives, readings = [], [], []
+    for guess in guesses:
+        pole = mp.findroot(
+            lambda s: _fraction(parts, s)[0], (guess, guess * (1 + 1e-9)), verify=False
+        )
+        slope = mp.diff(lambda s: _fraction(parts, s)[0], pole)
+        _, tip, hub = _fraction(parts, pole)
+        # A complex state with x' = pole x + u, and output 2 Re(residue x).
+        step = _rounded(mp.exp(pole * period_s))
+        drive = _rounded(mp.expm1(pole * period_s) / pole)
+        residues = [_rounded(2 * top / slope) for top in (tip, pole * hub)]
+        blocks.append([[step.real, -step.imag], [step.imag, step.real]])
+        drives += [[drive.real], [drive.imag]]
+        readings.append([[residue.real, -residue.imag] for residue in residues])
+    a, c = scipy.linalg.block_diag(*blocks), np.hstack(readings)
+    return Plant(a, np.array(drives), c, np.zeros((2, 1)), period_s)
+
+
+def _rounded(value: Any) -> complex:
+    """A part that is zero but for the search's last digits depends on the guess: drop it."""
+    return complex(mp.chop(value / abs(value), 1e-25) * abs(value))
+
+
+def _fraction(parts: Mechanics, s: Any) -> tuple[Any, Any, Any]:
+    """The denominator and the numerators, from torque to the tip's angle and to the hub's."""
+    modal = zip(parts.mass.tolist(), parts.damping.tolist(), parts.stiffness.tolist(), strict=True)
+    hub_stiffness, *stiffnesses = ((m * s + d) * s + k for m, d, k in modal)
+    tip_per_hub, tip_compliance = mp.one, mp.zero
+    beam = zip(stiffnesses, parts.coupling[1:].tolist(), parts.tip[1:].tolist(), strict=True)
+    for stiffness, coupling, tip in beam:
+        inertial = s * s * coupling
+        hub_stiffness -= inertial * inertial / stiffness
+        tip_per_hub -= inertial / stiffness * tip
+        tip_compliance += tip / stiffness * tip
+    tip_load = s * s * parts.tip_inertia
+    hub = 1 + tip_load * tip_compliance
+    return hub_stiffness * hub + tip_load * tip_per_hub**2, tip_per_hub, hub
+
+
+def _inverse(matrix: Array) -> Array:
+    return np.array(mp.inverse(mp.matrix(matrix.tolist())).tolist(), dtype=float)
