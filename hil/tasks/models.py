@@ -1,0 +1,151 @@
+"""The tables that describe a plant: [model], [uncertainty] and [simulation]."""
+
+import itertools
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from hil.tasks.fields import (
+    MAX_MODES,
+    Delay,
+    Fraction,
+    KeyProblem,
+    Matrix,
+    NonNegative,
+    NonNegatives,
+    Positive,
+    Positives,
+    Spectrum,
+    Table,
+)
+from hil_safety.lanes import Array
+from hil_sim import exact
+from hil_sim.arm import Arm
+from hil_sim.plant import Plant
+
+
+class ArmModel(Table):
+    kind: Literal["flexible-arm"]
+    length_m: Positive
+    youngs_modulus_pa: Positive
+    area_moment_m4: Positive
+    density_kg_per_m: Positive
+    inertia_kg_m2: Positive
+    spring_nm_per_rad: NonNegative
+    damper_nms_per_rad: NonNegative
+    modes: Annotated[int, Field(ge=0, le=MAX_MODES)]
+    modal_damping: Fraction
+    tip_mass_kg: NonNegative = 0.0
+
+    @model_validator(mode="after")
+    def _hub_has_inertia(self) -> Self:
+        beam = self.density_kg_per_m * self.length_m**3 / 3
+        if self.inertia_kg_m2 <= beam:
+            problem = f"it includes the beam, so it must be above the beam's own {beam:.4g}"
+            raise KeyProblem("inertia_kg_m2", problem)
+        return self
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Sensors and motors."""
+        return 1, 1
+
+    @property
+    def arm(self) -> Arm:
+        return Arm(**self.model_dump(exclude={"kind"}))
+
+    def plant(self, period_s: float) -> Plant:
+        return self.arm.plant(period_s)
+
+    def exact_plant(self, period_s: float) -> Plant:
+        return exact.arm_plant(self.arm, period_s)
+
+
+class StateSpaceModel(Table):
+    kind: Literal["state-space"]
+    continuous: bool
+    a: Matrix
+    b: Matrix
+    c: Matrix
+    d: Matrix | None = None
+
+    @model_validator(mode="after")
+    def _shapes_agree(self) -> Self:
+        states, (sensors, motors) = len(self.a), self.shape
+        wanted = [(states, states), (states, motors), (sensors, states), (sensors, motors)]
+        for key, matrix, (rows, columns) in zip("abcd", self.matrices, wanted, strict=True):
+            if matrix.shape != (rows, columns):
+                given = "{} by {}".format(*matrix.shape)
+                raise KeyProblem(key, f"it must be {rows} by {columns}, not {given}")
+        return self
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.c), len(self.b[0])
+
+    @property
+    def matrices(self) -> tuple[Array, Array, Array, Array]:
+        d = np.zeros(self.shape) if self.d is None else np.array(self.d)
+        return np.array(self.a), np.array(self.b), np.array(self.c), d
+
+    def plant(self, period_s: float) -> Plant:
+        return (Plant.from_continuous if self.continuous else Plant)(*self.matrices, period_s)
+
+    def exact_plant(self, period_s: float) -> Plant:
+        return (exact.discretised if self.continuous else Plant)(*self.matrices, period_s)
+
+
+Model = ArmModel | StateSpaceModel
+
+
+def changed(model: Model, changes: dict[str, Any]) -> Model:
+    return type(model).model_validate(model.model_dump() | changes)
+
+
+class Extreme(Table):
+    """Matrices that stand in for the model's. The rig may be any blend of the extremes."""
+
+    a: Matrix | None = None
+    b: Matrix | None = None
+    c: Matrix | None = None
+    d: Matrix | None = None
+
+
+class Uncertainty(Table):
+    spring: Fraction = 0.0
+    youngs_modulus: Fraction = 0.0
+    inertia: Fraction = 0.0  # of the hub alone
+    tip_mass_kg: NonNegative = 0.0
+    gain: Fraction = 0.0
+    delay_ticks: Delay = 0
+    extremes: Annotated[list[Extreme], Field(max_length=16)] = []
+    # |y - P u| <= additive |u| + inverse |y| at each frequency.
+    frequency_rad_per_s: Spectrum = []
+    additive: Spectrum = []
+    inverse: Spectrum = []
+
+    @model_validator(mode="after")
+    def _spectra_agree(self) -> Self:
+        frequencies = self.frequency_rad_per_s
+        if any(low >= high for low, high in itertools.pairwise(frequencies)):
+            raise KeyProblem("frequency_rad_per_s", "the frequencies must increase")
+        for key, bound in (("additive", self.additive), ("inverse", self.inverse)):
+            if len(bound) != len(frequencies):
+                raise KeyProblem(key, "it needs one value for each of frequency_rad_per_s")
+        return self
+
+
+class Simulation(Table):
+    """The simulated rig's truth. Any other key overrides the same key of [model]."""
+
+    model_config = Table.model_config | {"extra": "allow"}
+
+    disturbance_nm: NonNegatives = [0.0]
+    disturbance_rad_per_s: NonNegative = 0.0
+    disturbance_phase: Literal["zero", "random"] = "zero"
+    delay_ticks: Delay = 0
+    angle_noise_rad: NonNegatives = [0.0]
+    angle_resolution_rad: Positives | None = None
+    coulomb_nm: NonNegative = 0.0
+    stiction_nm: NonNegative = 0.0

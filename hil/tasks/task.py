@@ -1,0 +1,238 @@
+"""A task: the plant, what to do with it, what that costs, and the limits."""
+
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, ValidationError, model_validator
+
+from hil.tasks.fields import (
+    MAX_EPISODE_TICKS,
+    MAX_TERMS,
+    KeyProblem,
+    NonNegative,
+    NonNegatives,
+    Pair,
+    Positive,
+    PositiveRange,
+    Positives,
+    Ranges,
+    Table,
+    per_axis,
+)
+from hil.tasks.messages import explain
+from hil.tasks.models import ArmModel, Model, Simulation, Uncertainty, changed
+from hil_bridge.backend import MAX_AXES
+from hil_safety.faults import InputError
+from hil_safety.limits import WATCHDOG_S, Limits
+from hil_sim.plant import Plant
+from hil_sim.rig import LARGEST_COUNT, SimulatedRig, Truth
+
+MIN_EPISODE_TICKS = 20
+
+
+class Catch(Table):
+    kind: Literal["catch"]
+    target_rad: Ranges
+    ball_speed_m_per_s: PositiveRange
+    ball_distance_m: Positive
+    reset: Literal["home", "instant"] = "home"
+
+    @property
+    def span_s(self) -> tuple[float, float]:
+        slow, fast = self.ball_speed_m_per_s
+        return self.ball_distance_m / fast, self.ball_distance_m / slow
+
+
+class Track(Table):
+    kind: Literal["track"]
+    target_rad: Ranges
+    duration_s: Positive
+    reset: Literal["home", "instant"] = "home"
+
+    @property
+    def span_s(self) -> tuple[float, float]:
+        return self.duration_s, self.duration_s
+
+
+class Weights(Table):
+    effort: NonNegatives
+    miss: NonNegatives
+    speed: NonNegatives = [0.0]
+    saturation: NonNegative = 0.0
+    crash: NonNegative = 0.0
+    saturation_nm: Positives | None = None
+    crash_rad: Positives | None = None
+
+    @model_validator(mode="after")
+    def _penalties_have_thresholds(self) -> Self:
+        for weight, threshold in (("saturation", "saturation_nm"), ("crash", "crash_rad")):
+            if getattr(self, weight) and getattr(self, threshold) is None:
+                raise KeyProblem(threshold, f"missing, and needed by {weight}")
+        return self
+
+
+class LimitsTable(Table):
+    torque_nm: Positives
+    angle_rad: Positives
+    speed_rad_per_s: Positives | None = None
+    torque_rate_nm_per_s: Positives | None = None
+    watchdog_s: Annotated[float, Field(gt=0, le=10)] = WATCHDOG_S
+    settled_rad: Positives | None = None
+
+
+class ControllerTable(Table):
+    basis: Literal["auto", "paper", "laguerre", "kautz", "poles"] = "auto"
+    terms: Annotated[int, Field(ge=1, le=MAX_TERMS)] | None = None
+    poles_rad_per_s: Annotated[list[Pair], Field(max_length=MAX_TERMS // 2)] = []
+
+    @model_validator(mode="after")
+    def _poles_suit_the_basis(self) -> Self:
+        poles = self.poles_rad_per_s
+        if any(real >= 0 for real, _ in poles):
+            raise KeyProblem("poles_rad_per_s", "each is [real, imaginary], with real below 0")
+        fewest, most = {"poles": (1, MAX_TERMS), "laguerre": (0, 1), "kautz": (0, 1)}.get(
+            self.basis, (0, 0)
+        )
+        if not fewest <= len(poles) <= most:
+            problem = 'basis "poles" needs some, "laguerre" and "kautz" take one, the others none'
+            raise KeyProblem("poles_rad_per_s", problem)
+        if self.basis == "laguerre" and poles and poles[0][1]:
+            raise KeyProblem("poles_rad_per_s", 'a Laguerre pole is real; use basis "kautz"')
+        if self.terms and self.basis in ("paper", "poles"):
+            raise KeyProblem("terms", f'basis "{self.basis}" has a term for each pole')
+        return self
+
+
+class Task(Table):
+    """A validated task file. Make one with `hil.load_task`."""
+
+    name: Annotated[str, Field(max_length=200)] = "task"
+    period_s: Annotated[float, Field(ge=1e-5, le=10)]
+    model: Annotated[Model, Field(discriminator="kind")] | None = None
+    job: Annotated[Catch | Track, Field(discriminator="kind")] | None = Field(None, alias="task")
+    cost: Weights | None = None
+    limits_table: LimitsTable = Field(alias="limits")
+    uncertainty: Uncertainty | None = None
+    controller: ControllerTable = ControllerTable()
+    simulation: Simulation | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Sensors and motors."""
+        table = self.limits_table
+        return self.model.shape if self.model else (len(table.angle_rad), len(table.torque_nm))
+
+    @property
+    def limits(self) -> Limits:
+        table, (sensors, motors) = self.limits_table, self.shape
+        return Limits(
+            per_axis(table.torque_nm, motors),
+            per_axis(table.angle_rad, sensors),
+            per_axis(table.speed_rad_per_s or [], sensors),
+            per_axis(table.torque_rate_nm_per_s or [], motors),
+            table.watchdog_s,
+        )
+
+    def needs_model(self) -> Model:
+        if self.model is None:
+            raise InputError(f"{self.name}: [model] is missing; `hil identify` can fit one")
+        return self.model
+
+    def plant(self) -> Plant:
+        """The model at the task's period, without the loop's own tick of delay."""
+        return self.needs_model().plant(self.period_s)
+
+    def tables(self) -> dict[str, Any]:
+        """The task as a file would give it."""
+        return self.model_dump(by_alias=True, exclude_none=True)
+
+    def truth(self) -> Truth:
+        """What the simulator runs. Design and learning never call this."""
+        table, (sensors, motors) = self.simulation or Simulation(), self.shape
+        return Truth(
+            changed(self.needs_model(), table.model_extra or {}).exact_plant(self.period_s),
+            self.limits,
+            per_axis(table.disturbance_nm, motors),
+            per_axis(table.angle_noise_rad, sensors),
+            per_axis(table.angle_resolution_rad or [], sensors),
+            table.disturbance_rad_per_s,
+            table.disturbance_phase == "random",
+            table.delay_ticks,
+            table.coulomb_nm,
+            table.stiction_nm,
+        )
+
+    def simulated_rig(self, seed: int = 0) -> SimulatedRig:
+        return SimulatedRig(self.truth(), seed)
+
+    @model_validator(mode="after")
+    def _tables_agree(self) -> Self:
+        self._check_axes()
+        if self.job:
+            self._check_job(self.job)
+        if self.model:
+            self._check_model(self.model)
+        return self
+
+    def _check_axes(self) -> None:
+        sensors, motors = self.shape
+        if max(sensors, motors) > MAX_AXES:
+            raise KeyProblem("model", f"at most {MAX_AXES} inputs and {MAX_AXES} outputs")
+        tables = self.tables()
+        for axes, what, keys in ((motors, "input", _PER_MOTOR), (sensors, "output", _PER_SENSOR)):
+            for key in keys.split():
+                table, name = key.split(".")
+                if len(tables.get(table, {}).get(name, [0])) not in (1, axes):
+                    raise KeyProblem(key, f"give one value, or one for each {what} ({axes})")
+
+    def _check_job(self, job: Catch | Track) -> None:
+        shortest, longest = (span_s / self.period_s for span_s in job.span_s)
+        if shortest < MIN_EPISODE_TICKS or longest > MAX_EPISODE_TICKS:
+            key = "duration_s" if isinstance(job, Track) else "ball_distance_m"
+            allowed = f"{MIN_EPISODE_TICKS} to {MAX_EPISODE_TICKS:,}"
+            problem = f"an episode must last {allowed} ticks of period_s, not {longest:,.0f}"
+            raise KeyProblem(f"task.{key}", problem)
+        targets = np.abs(per_axis(job.target_rad, self.shape[0])).max(axis=1)
+        if (targets >= self.limits.angle_rad).any():
+            raise KeyProblem("task.target_rad", "it must lie inside limits.angle_rad")
+        if isinstance(job, Track) and self.cost and any(self.cost.speed):
+            raise KeyProblem("cost.speed", "only a catch has a speed at arrival")
+
+    def _check_model(self, model: Model) -> None:
+        with np.errstate(all="ignore"):
+            if not np.isfinite(self.plant().a).all():
+                raise KeyProblem("model", "it overflows within one period; check its units")
+        is_arm, truth = isinstance(model, ArmModel), self.simulation or Simulation()
+        doubts = self.uncertainty or Uncertainty()
+        for key in ("spring", "youngs_modulus", "inertia", "tip_mass_kg"):
+            if getattr(doubts, key) and not is_arm:
+                raise KeyProblem(f"uncertainty.{key}", "only a flexible-arm model has this")
+        for key in ("coulomb_nm", "stiction_nm"):
+            if getattr(truth, key) and not is_arm:
+                raise KeyProblem(f"simulation.{key}", "only a flexible-arm model has a hub")
+        if doubts.extremes and is_arm:
+            raise KeyProblem("uncertainty.extremes", "only a state-space model has these")
+        if 0 < truth.stiction_nm < truth.coulomb_nm:
+            raise KeyProblem("simulation.stiction_nm", "it cannot be below coulomb_nm")
+        if max(self.limits.angle_rad) > LARGEST_COUNT / 2 * min(
+            truth.angle_resolution_rad or [1e30]
+        ):
+            raise KeyProblem("simulation.angle_resolution_rad", "too fine for 32-bit counts")
+        variants = [
+            ("uncertainty.extremes", e.model_dump(exclude_none=True)) for e in doubts.extremes
+        ]
+        for table, changes in [("simulation", truth.model_extra or {}), *variants]:
+            try:
+                shape = changed(model, changes).shape
+            except ValidationError as error:
+                key, problem = explain(error, type(model), [*Simulation.model_fields])
+                raise KeyProblem(f"{table}.{key}", problem) from None
+            if shape != model.shape:
+                raise KeyProblem(table, "it must keep the model's inputs and outputs")
+
+
+_PER_MOTOR = """limits.torque_nm limits.torque_rate_nm_per_s cost.effort cost.saturation_nm
+    simulation.disturbance_nm"""
+_PER_SENSOR = """limits.angle_rad limits.speed_rad_per_s limits.settled_rad task.target_rad
+    cost.miss cost.speed cost.crash_rad simulation.angle_noise_rad
+    simulation.angle_resolution_rad"""
