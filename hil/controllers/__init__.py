@@ -1,0 +1,1 @@
+"""Controllers, and the design and certificate that make them safe to try."""
