@@ -1,1 +1,39 @@
 """Learn a feedback controller on real hardware without breaking it."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hil.controllers.design import Design as Design
+    from hil.controllers.linear import LinearController as LinearController
+    from hil.controllers.youla import Youla as Youla
+    from hil.learning.learn import learn as learn
+    from hil.records.run import Run as Run
+    from hil.runtime.batch import evaluate as evaluate
+    from hil.tasks import load_task as load_task
+    from hil_safety.faults import InputError as InputError
+    from hil_safety.faults import RigError as RigError
+
+# Imported on first use, so that `hil --help` need not wait for numba.
+_HOMES = {
+    "Design": "hil.controllers.design",
+    "InputError": "hil_safety.faults",
+    "LinearController": "hil.controllers.linear",
+    "RigError": "hil_safety.faults",
+    "Run": "hil.records.run",
+    "Youla": "hil.controllers.youla",
+    "evaluate": "hil.runtime.batch",
+    "learn": "hil.learning.learn",
+    "load_task": "hil.tasks",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hil' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Learners, and the loop that teaches them."""

@@ -1,0 +1,1 @@
+"""The tick loop, episodes and homing."""

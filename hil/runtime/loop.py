@@ -1,0 +1,189 @@
+"""The tick loop on a backend. It is the only caller of `Backend.exchange`."""
+
+import contextlib
+import functools
+import struct
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from hil.controllers.linear import Controller, LinearController, wire
+from hil.runtime import tick as kernels
+from hil.runtime.episode import Ticks
+from hil.runtime.interrupts import Interrupts
+from hil.runtime.tick import FADE_TICKS, FADED_TICKS, TICKS
+from hil_bridge.backend import Backend
+from hil_bridge.realtime import realtime
+from hil_safety.faults import Fault, InputError, RigError
+from hil_safety.guard import ABORTED, CLAMPED_TICKS, FAULT, Guard
+from hil_safety.jit import bind
+from hil_safety.lanes import Array
+from hil_safety.limits import Limits
+from hil_safety.linear import no_system
+from hil_sim.backend import Simulator
+
+
+class Loop:
+    """Within `armed`, each call of `run` or `home` carries on from the last, with no tick between.
+
+    The rig's clock does not wait, so code between those calls must take well under a period.
+    """
+
+    def __init__(self, backend: Backend, guard: Guard, limits: Limits) -> None:
+        self.backend, self.guard, self.limits = backend, guard, limits
+        self.interrupts = Interrupts()
+        self._sensors, self._motors = len(guard.angle_rad), len(guard.torque_nm)
+        self._width = kernels.row_width(self._sensors, self._motors)
+        self._command_counts = np.zeros(self._motors, dtype=np.int64)
+        self._capacity = -1
+        # A subclass may change `exchange`, so it goes tick by tick like any other backend.
+        self._simulator = backend if type(backend) is Simulator else None
+        self._user_step: Callable[[], bool] | None = None
+        self._wiring = wire(no_system(self._motors, self._sensors), [], False)
+
+    @contextlib.contextmanager
+    def armed(self, controller: Controller | None, most_ticks: int) -> Iterator[None]:
+        """Compile and allocate, then arm. However the block ends, the rig is disarmed."""
+        self._prepare(controller, most_ticks)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self.interrupts.counted())
+            if not self.backend.info.lockstep:
+                stack.enter_context(realtime())
+            stack.callback(self.backend.disarm)
+            angle, applied, late = self.backend.arm(self.limits)
+            self._take_sample(late, *angle, *applied)
+            yield
+
+    def run(self, ticks: int, reference_rad: Sequence[float], first_tick: int | None = 0) -> bool:
+        """Run the controller. False if the guard aborted or Ctrl-C came; a fault raises.
+
+        `first_tick` is the place in the episode. With None, the rig is told of no episode.
+        """
+        self._tick.reference_rad[:] = reference_rad
+        self._tick.counters[FADE_TICKS] = -1
+        self._tick.counters[FADED_TICKS] = 0
+        return self._go(ticks, self._user_step, first_tick, patience=0)
+
+    def home(self, ticks: int, fade_ticks: int = 0) -> bool:
+        """Run the guard's damper, fading from the last torque. False on a second Ctrl-C."""
+        self._tick.counters[FADE_TICKS] = fade_ticks
+        return self._go(ticks, None, None, patience=1)
+
+    def forgive(self) -> None:
+        """Let the controller act again after an abort. Only for an arm that has settled."""
+        self._tick.guarded.status[ABORTED] = 0.0
+
+    @property
+    def elapsed_ticks(self) -> int:
+        return int(self._tick.counters[TICKS])
+
+    @property
+    def aborted(self) -> bool:
+        return bool(self._tick.guarded.status[ABORTED])
+
+    @property
+    def clamped_ticks(self) -> int:
+        return int(self._tick.guarded.status[CLAMPED_TICKS])
+
+    def last_angles_rad(self, ticks: int) -> Array:
+        rows = self._rows[self.elapsed_ticks - ticks : self.elapsed_ticks]
+        return rows[:, 1 : 1 + self._sensors] * self._tick.rad_per_count
+
+    def recorded(self) -> Ticks:
+        """A copy of this arming's ticks."""
+        tick, count = self._tick, self.elapsed_ticks
+        self._rows[count] = tick.row  # the next sample tells what the last command became
+        edges = np.cumsum([1, self._sensors, self._motors, self._motors])
+        late, angle, applied, command, requested = np.hsplit(self._rows[: count + 1], edges)
+        return Ticks(
+            angle[:-1] * tick.rad_per_count,
+            requested[:-1].copy(),
+            command[:-1] * tick.nm_per_count,
+            applied[1:] * tick.nm_per_count,
+            late[1:, 0] > 0,
+        )
+
+    def _prepare(self, controller: Controller | None, most_ticks: int) -> None:
+        linear = controller if isinstance(controller, LinearController) else None
+        if linear and linear.shape != (self._sensors, self._motors):
+            raise InputError("the controller and the rig differ in their sensors or motors")
+        if most_ticks > self._capacity or (linear and linear.wiring is not self._wiring):
+            self._wiring, self._capacity = linear.wiring if linear else self._wiring, most_ticks
+            self._allocate()
+        kernels.rewind(self._tick)
+        self._user_step = None
+        if linear:
+            self._tick.cascade.weights[:] = linear.weights.ravel()
+        elif controller is not None:
+            controller.reset()
+            self._user_step = self._step_around(controller)
+
+    def _allocate(self) -> None:
+        self._tick = tick = kernels.new_tick(
+            self.guard, self._wiring, self.backend.info, self._capacity
+        )
+        self._rows = tick.table.reshape(-1, self._width)
+        layout = struct.Struct(f"{1 + self._sensors + self._motors}d")
+        self._take_sample = functools.partial(layout.pack_into, tick.row.data, 0)
+        if self._simulator:
+            rig = self._simulator.rig
+            self._run_simulated = bind(
+                kernels.run_simulated, tick, rig.physics, rig.state, np.zeros(1), later=(True, 0)
+            )
+        else:
+            self._step = bind(kernels.run_tick, tick, self._command_counts)
+
+    def _step_around(self, controller: Controller) -> Callable[[], bool]:
+        tick = self._tick
+        start = bind(kernels.start_tick, tick)
+        finish = bind(kernels.finish_tick, tick, self._command_counts)
+        requested, status = tick.row[-self._motors :], tick.guarded.status
+        given = [
+            np.broadcast_to(a, a.shape)
+            for a in (tick.reference_rad, tick.angle_rad, tick.applied_nm)
+        ]
+
+        def step() -> bool:
+            start()
+            try:
+                requested[:] = 0.0 if status[FAULT] else controller.step(*given)
+            except Exception as error:
+                raise RigError(
+                    Fault.CONTROLLER_ERROR, f"{type(error).__name__}: {error}"
+                ) from error
+            return bool(finish())
+
+        return step
+
+    def _go(
+        self,
+        ticks: int,
+        user_step: Callable[[], bool] | None,
+        first_tick: int | None,
+        patience: int,
+    ) -> bool:
+        """`patience` is the number of interrupts that do not stop these ticks."""
+        if self.elapsed_ticks + ticks > self._capacity:
+            raise ValueError(f"this arming has room for {self._capacity} ticks")
+        if self._simulator and not user_step:
+            self._simulator.rig.follow_episode(-1 if first_tick is None else first_tick)
+            going = self._run_simulated(first_tick is not None, ticks)
+        else:
+            numbers = [-1] * ticks if first_tick is None else range(first_tick, first_tick + ticks)
+            going = self._tick_by_tick(user_step or self._step, numbers, patience)
+        if fault := self._tick.guarded.status[FAULT]:
+            raise RigError(Fault(int(fault)))
+        return going and self.interrupts.count <= patience
+
+    def _tick_by_tick(
+        self, step: Callable[[], bool], numbers: Sequence[int], patience: int
+    ) -> bool:
+        exchange, command = self.backend.exchange, self._command_counts.tolist
+        take_sample, interrupts = self._take_sample, self.interrupts
+        for episode_tick in numbers:
+            going = step()
+            angle, applied, late = exchange(command(), episode_tick)
+            take_sample(late, *angle, *applied)
+            if not going or interrupts.count > patience:
+                return False
+        return True
