@@ -134,6 +134,8 @@ def _element(state: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, state: Any, values: Any) -> Any:
+    # Loops here are short; unrolling them doubles the compile time and gains nothing.
+    builder.function.attributes.add("optsize")
     data = context.make_array(state)(context, builder, values[0]).data
     element = context.get_value_type(_element(state))
     return builder.gep(builder.bitcast(data, element.as_pointer()), [values[1]], inbounds=True)
