@@ -7,7 +7,10 @@ if TYPE_CHECKING:
     from hil.controllers.design import Design as Design
     from hil.controllers.linear import LinearController as LinearController
     from hil.controllers.youla import Youla as Youla
+    from hil.identification.identify import identify as identify
     from hil.learning.learn import learn as learn
+    from hil.identification.identify import identify as identify
+    from hil.learning.learn import resume as resume
     from hil.records.run import Run as Run
     from hil.runtime.batch import evaluate as evaluate
     from hil.tasks import load_task as load_task
@@ -23,8 +26,10 @@ _HOMES = {
     "Run": "hil.records.run",
     "Youla": "hil.controllers.youla",
     "evaluate": "hil.runtime.batch",
+    "identify": "hil.identification.identify",
     "learn": "hil.learning.learn",
     "load_task": "hil.tasks",
+    "resume": "hil.learning.learn",
 }
 __all__ = list(_HOMES)
 

@@ -22,6 +22,12 @@ def load(name: str) -> Any:
         raise InputError(f"{name}: {type(error).__name__}: {error}") from error
 
 
+def names_code(text: str) -> bool:
+    """Whether this is `module:attribute`, and not, say, a link's address."""
+    module, _, attribute = text.partition(":")
+    return all(name.isidentifier() for name in (*module.split("."), *attribute.split(".")))
+
+
 def choose(what: str, choice: Any, built_in: dict[str, str]) -> Any:
     """A built-in by its name, the user's by `module:attribute`, or the object itself."""
     if not isinstance(choice, str):

@@ -7,11 +7,12 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hil_safety.faults import InputError, RigError
 
 COMMANDS = (
+    "identify",
     "learn",
     "export",
     "rig",
@@ -34,23 +35,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parser().parse_args(argv)
         return args.run(args) or 0
-    except InputError as error:
-        status, message = 2, str(error)
-    except RigError as error:
-        status, message = 1, str(error)
-    except OSError as error:
-        is_bad_path = isinstance(error, _BAD_PATHS)
-        status = 2 if is_bad_path else 1
-        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    except KeyboardInterrupt:
-        status, message = 1, "interrupted"
+    except FAILURES as error:
+        return fail(error, {} if "--json" in argv else None)
+
+
+def fail(error: BaseException, answer: dict[str, Any] | None) -> int:
+    """Say what failed, also within `answer` as JSON if there is one. Gives the exit status."""
+    message = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error)
+    if isinstance(error, OSError) and error.filename:
+        message = f"{error.filename}: {error.strerror}"
     print(f"hil: {message}", file=sys.stderr)
-    if "--json" in argv:
+    if answer is not None:
         with contextlib.suppress(OSError):
-            print(json.dumps({"error": message}))
-    return status
+            print(json.dumps(answer | {"error": message}))
+    return 2 if isinstance(error, (InputError, *_BAD_PATHS)) else 1
 
 
+FAILURES = (InputError, RigError, OSError, KeyboardInterrupt)
 _BAD_PATHS = (
     FileNotFoundError,
     FileExistsError,

@@ -68,6 +68,10 @@ class Session:
 
     def attempt(self) -> Episode:
         """Run the learner's next candidate and score it. The arm is home again on return."""
+        return self.score(self.run_candidate())
+
+    def run_candidate(self) -> Episode:
+        """Apart from `score`, so that an episode can be on record before a user's cost runs."""
         parameters = self.candidate()
         controller, certificate = self.form.controller(parameters), self.form.certify(parameters)
         if not certificate.holds and not (self.simulated and self.design.task.uncertainty is None):
@@ -81,6 +85,9 @@ class Session:
             certificate,
         )
         episode.unstable = not certificate.nominal_radius < 1 or self._is_truly_unstable(controller)
+        return episode
+
+    def score(self, episode: Episode) -> Episode:
         if episode.outcome == "aborted":
             episode.cost = float(self.goal.aborted_cost(len(episode.run)))
         elif episode.outcome == "finished":

@@ -1,76 +1,186 @@
 """A run folder, read back."""
 
+import bisect
 import functools
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from hil.controllers.cascade import Wiring
-from hil.controllers.linear import LinearController
-from hil.records.entries import episode_from, from_named
-from hil.records.frames import FILE_NAME, FORMAT_VERSION, entries
+from hil.controllers.linear import Controller
+from hil.records.entries import episode_from, error_from
+from hil.records.frames import FILE_NAME, FORMAT_VERSION, Entry, Frames, Kind
+from hil.records.plain import controller_from, from_plain
 from hil.runtime.episode import Episode
-from hil.tasks import load_task
+from hil.tasks import Task, load_task
 from hil_bridge.backend import RigInfo
-from hil_safety.faults import InputError
+from hil_safety.faults import InputError, RigError
 from hil_safety.lanes import Array
+
+SIGNALS = ("reference_rad", "angle_rad", "requested_nm", "commanded_nm", "applied_nm")
+_FACTS = np.dtype(
+    [
+        ("outcome", "U11"),
+        ("ticks", int),
+        ("late_ticks", int),
+        ("clamped_ticks", int),
+        ("unstable", bool),
+        ("fault", bool),
+        ("duration_s", float),
+    ]
+)
 
 
 class Run:
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    """The record as it was when this was made. Episodes are read from disk on demand."""
+
+    def __init__(self, folder: str | os.PathLike[str], *, quiet: bool = False) -> None:
         self.folder = Path(folder)
-        self._path = self.folder / FILE_NAME
-        if not self._path.is_file():
-            raise InputError(f"{self.folder}: not a run folder, as it has no {FILE_NAME}")
-        self.header = next(entries(self._path), {})
-        if self.header.get("format_version") != FORMAT_VERSION:
-            raise InputError(f"{self._path}: not a record of format {FORMAT_VERSION}")
-        self.task = load_task(self.header["task"])
-        self.rig = RigInfo(**self.header["rig"])
+        self.frames = frames = Frames(record_path(self.folder))
+        self.header = frames.read(Kind.START, 0) if frames.count(Kind.START) else {}
+        if (version := self.header.get("format_version")) != FORMAT_VERSION:
+            raise InputError(f"{frames.path}: its format is {version}, not {FORMAT_VERSION}")
+        with frames.understood():
+            self.rig = from_plain(RigInfo, self.header["rig"])
+            self.sitting = frames.read(Kind.SITTING, -1)
+        if frames.torn_bytes and not quiet:
+            message = "%s: left out its last %d bytes, an entry that was not written to its end"
+            logging.getLogger("hil").warning(message, frames.path, frames.torn_bytes)
+
+    def __len__(self) -> int:
+        return self.frames.count(Kind.EPISODE)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    @functools.cached_property
+    def task(self) -> Task:
+        with self.frames.understood():
+            return load_task(dict(self.header["task"]))
+
+    def episode(self, index: int) -> Episode:
+        """Counted from 0; negative numbers count from the end."""
+        if not -len(self) <= index < len(self):
+            raise InputError(f"{self.folder} has {len(self)} episodes, and none numbered {index}")
+        frames, index = self.frames, index % len(self)
+        with frames.understood():
+            cost = frames.read(Kind.COST, index) if index < frames.count(Kind.COST) else None
+            entry, ticks = frames.read(Kind.EPISODE, index), frames.read(Kind.TICKS, index)
+            return episode_from(entry, ticks, cost, self.rig)
 
     def episodes(self) -> Iterator[Episode]:
-        return (episode_from(e, self.rig) for e in entries(self._path) if e["kind"] == "episode")
+        return map(self.episode, range(len(self)))
+
+    def arrays(self) -> dict[str, Any]:
+        """The whole run: a row for each tick, then `cost` and `outcome` for each episode."""
+        rows, (sensors, motors) = self.summary["ticks"], self.task.shape
+        whole: dict[str, Any] = {"episode": np.empty(rows, int), "tick": np.empty(rows, int)}
+        whole |= {name: np.empty(rows, bool) for name in ("running", "late")}
+        whole |= {n: np.empty((rows, sensors if n.endswith("rad") else motors)) for n in SIGNALS}
+        costs, first = np.empty(len(self)), 0
+        for index, episode in enumerate(self.episodes()):
+            for name, values in columns(episode).items():
+                whole[name][first : first + len(values)] = values
+            costs[index], first = episode.cost, first + len(episode.ticks)
+        return whole | {"cost": costs, "outcome": self.facts["outcome"].copy()}
+
+    @functools.cached_property
+    def facts(self) -> NDArray[np.void]:
+        """A row for each episode: `outcome`, `ticks`, `late_ticks`, `unstable` and so on."""
+        names = _FACTS.names or ()
+        with self.frames.understood():
+            entries = (e | {"fault": bool(e["fault"])} for e in self.frames.each(Kind.EPISODE))
+            return np.fromiter((tuple(e[name] for name in names) for e in entries), _FACTS)
 
     @functools.cached_property
     def costs(self) -> Array:
         """One for each episode; NaN if it was aborted or discarded."""
-        return np.array([e.cost if e.outcome == "finished" else np.nan for e in self.episodes()])
+        costs = np.full(len(self), np.nan)
+        with self.frames.understood():
+            for index, entry in enumerate(self.frames.each(Kind.COST)):
+                costs[index] = entry["cost"]
+        return np.where(self.facts["outcome"] == "finished", costs, np.nan)
+
+    @property
+    def faults(self) -> dict[int, RigError]:
+        """By episode."""
+        indices = np.flatnonzero(self.facts["fault"]).tolist()
+        with self.frames.understood():
+            errors = {index: error_from(self.frames.read(Kind.EPISODE, index)) for index in indices}
+        return {index: error for index, error in errors.items() if error}
 
     @functools.cached_property
-    def controller(self) -> LinearController:
-        """The learned controller."""
-        weights = None
-        for entry in entries(self._path):
-            weights = entry["weights"] if entry["kind"] == "learned" else weights
-        if weights is None:
-            raise InputError(f"{self.folder}: the run has no linear controller")
-        return LinearController(
-            from_named(Wiring, self.header["wiring"]), weights, self.task.period_s
-        )
+    def learned(self) -> Entry:
+        """The learner's best `parameters`, their `controller` as data, and `converged`."""
+        with self.frames.understood():
+            return self.frames.read(Kind.LEARNED, -1)
+
+    @functools.cached_property
+    def controller(self) -> Any:
+        """The learned controller, rebuilt from its coefficients."""
+        if (controller := self.stored_controller()) is None:
+            raise InputError(
+                f"{self.folder}: its controller is your own code, which a record does not hold; "
+                'make it from run.learned["parameters"]'
+            )
+        return controller
+
+    def stored_controller(self, episode: int | None = None) -> Controller | None:
+        """The one that ran in an episode, or else the learned one. None for the user's own code."""
+        with self.frames.understood():
+            entry = self.learned if episode is None else self.frames.read(Kind.TICKS, episode)
+            return controller_from(entry["controller"])
+
+    def sitting_of(self, episode: int) -> int:
+        """Which start or resumption ran this episode."""
+        offsets = self.frames.offsets
+        return bisect.bisect(offsets[Kind.SITTING], offsets[Kind.EPISODE][episode]) - 1
+
+    @functools.cached_property
+    def ending(self) -> Entry | None:
+        """How the last sitting ended. None if it was killed, or is still going."""
+        ends, sittings = self.frames.offsets[Kind.END], self.frames.offsets[Kind.SITTING]
+        return self.frames.read(Kind.END, -1) if ends and ends[-1] > sittings[-1] else None
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
-        names = (
-            "episodes",
-            "unstable_episodes",
-            "aborted_episodes",
-            "faults",
-            "ticks",
-            "late_ticks",
-        )
-        totals = np.zeros(len(names), dtype=int)
-        for e in self.episodes():
-            totals += (
-                1,
-                e.unstable,
-                e.outcome == "aborted",
-                bool(e.error),
-                len(e.ticks),
-                e.ticks.late.sum(),
-            )
-        costs = self.costs[np.isfinite(self.costs)].tolist() or [None]
-        counts = dict(zip(names, totals.tolist(), strict=True))
-        return {"run": str(self.folder), **counts, "first_cost": costs[0], "final_cost": costs[-1]}
+        facts, costs = self.facts, self.costs[np.isfinite(self.costs)].tolist()
+        return {
+            "run": str(self.folder),
+            "episodes": len(self),
+            "unstable_episodes": int(facts["unstable"].sum()),
+            "aborted_episodes": int((facts["outcome"] == "aborted").sum()),
+            "faults": int(facts["fault"].sum()),
+            "ticks": int(facts["ticks"].sum()),
+            "late_ticks": int(facts["late_ticks"].sum()),
+            "first_cost": costs[0] if costs else None,
+            "best_cost": min(costs, default=None),
+            "final_cost": costs[-1] if costs else None,
+            "converged": bool(self.learned.get("converged")),
+        }
+
+
+def record_path(folder: Path) -> Path:
+    if not (folder / FILE_NAME).is_file():
+        raise InputError(f"{folder}: not a run folder, as it has no {FILE_NAME}")
+    return folder / FILE_NAME
+
+
+def columns(episode: Episode) -> dict[str, Any]:
+    """Its ticks with their labels. Tick 0 is the throw, so settling has negative numbers."""
+    tick = np.arange(len(episode.ticks)) - episode.start
+    running = (tick >= 0) & (tick < episode.end - episode.start)
+    return {
+        "episode": np.full(len(tick), episode.index),
+        "tick": tick,
+        "running": running,
+        "reference_rad": np.where(running[:, None], episode.ball.target_rad, 0.0),
+        **vars(episode.ticks),
+    }

@@ -1,88 +1,113 @@
 """Writing a run as it goes. Nothing here is called while a rig is armed."""
 
-import dataclasses
-import importlib.metadata
+import contextlib
+import errno
 import itertools
 import os
 import re
+import shutil
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from hil.controllers.linear import Controller, LinearController
-from hil.learning.session import Choices, Session
-from hil.records.entries import episode_entry, named
-from hil.records.frames import FILE_NAME, FORMAT_VERSION, MAGIC, framed
-from hil.runtime.episode import Episode
-from hil.tasks import Task
+import filelock
+
+from hil.records.frames import FILE_NAME, MAGIC, Entry, Kind, framed
+from hil.runtime.interrupts import Interrupts
 from hil_safety.faults import InputError
-from hil_safety.lanes import Array
+
+LOCK_NAME = "record.lock"
+SPARE_BYTES = 100_000
+_DRAFT_NAME = FILE_NAME + ".new"
+
+
+def vacant(out: str | os.PathLike[str] | None, task_name: str) -> Path:
+    """A folder that holds nothing yet."""
+    if out is None:
+        stem = re.sub(r"[^\w-]+", "_", task_name)[:60] + time.strftime("-%Y%m%d-%H%M%S")
+        names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+        return next(path for name in names if not (path := Path("runs", name)).exists())
+    folder = Path(out)
+    if (folder / FILE_NAME).exists():
+        raise InputError(f"{folder} already holds a run; give another --out, or --resume it")
+    # A start that was killed before it made its record leaves these two.
+    if folder.exists() and (
+        not folder.is_dir() or {*os.listdir(folder)} - {LOCK_NAME, _DRAFT_NAME}
+    ):
+        raise InputError(f"{folder} already exists and is not empty; give another --out")
+    return folder
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be a run's only writer. The system frees the lock however this process ends."""
+    lock = filelock.FileLock(folder / LOCK_NAME, blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"{folder} is being written by another process") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def created(folder: Path, *entries: tuple[Kind, Entry]) -> Iterator[int]:
+    """Make a record that appears whole or not at all, and hold its lock. Gives its size."""
+    content = MAGIC + b"".join(itertools.starmap(framed, entries))
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        vacant(folder, "")  # another process may have been quicker
+        with (folder / _DRAFT_NAME).open("wb") as draft:
+            draft.write(content)
+            draft.flush()
+            os.fsync(draft.fileno())
+        (folder / _DRAFT_NAME).replace(folder / FILE_NAME)
+        yield len(content)
 
 
 class Writer:
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self._file = (folder / FILE_NAME).open("xb")
-        self._file.write(MAGIC)
+    """Appends to a record whose lock the caller holds."""
 
-    @staticmethod
-    def vacant(out: str | os.PathLike[str] | None, task_name: str) -> Path:
-        """A folder that holds nothing yet."""
-        if out is None:
-            stem = re.sub(r"[^\w-]+", "_", task_name)[:60] + time.strftime("-%Y%m%d-%H%M%S")
-            names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-            return next(path for name in names if not (path := Path("runs", name)).exists())
-        folder = Path(out)
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise InputError(f"{folder} already exists; give another --out, or --resume it")
-        return folder
+    def __init__(self, folder: Path, end: int) -> None:
+        """What lies past `end` is a torn entry, and is cut off."""
+        self.path, self._end, self._largest = folder / FILE_NAME, end, 0
+        self._file = self.path.open("ab", buffering=0)
+        self._file.truncate(end)
+        self._interrupts = Interrupts()
 
-    def start(
-        self, task: Task, session: Session, choices: Choices, episodes: int, backend: Any
-    ) -> None:
-        self._info = session.backend.info
-        controller = session.form.controller(session.form.initial)
-        self._append(
-            kind="start",
-            format_version=FORMAT_VERSION,
-            versions={"hil": importlib.metadata.version("hil")},
-            task=task.tables(),
-            backend=_name(backend),
-            parameterization=_name(choices.parameterization),
-            learner=_name(session.learner_choice),
-            cost=choices.cost and _name(choices.cost),
-            episodes=episodes,
-            seed=session.seed,
-            rig=dataclasses.asdict(self._info),
-            guard=named(session.runner.loop.guard),
-            homing=named(session.runner.homing),
-            wiring=named(controller.wiring) if isinstance(controller, LinearController) else None,
-        )
+    def append(self, *entries: tuple[Kind, Entry]) -> None:
+        """All of them or none. Ctrl-C waits until they are written."""
+        with self._interrupts.counted():
+            content = b"".join(itertools.starmap(framed, entries))
+            left = memoryview(content)
+            try:
+                while left:
+                    left = left[self._file.write(left) :]
+            except OSError as error:
+                with contextlib.suppress(OSError):
+                    self._file.truncate(self._end)
+                raise self._failure(error.errno or errno.EIO) from None
+            self._end += len(content)
+            self._largest = max(self._largest, len(content))
+        if self._interrupts.count:
+            raise KeyboardInterrupt
 
-    def episode(self, episode: Episode, controller: Controller) -> None:
-        self._append(
-            kind="episode", weights=_weights(controller), **episode_entry(episode, self._info)
-        )
+    def check_room(self) -> None:
+        """Raise before an episode that the disk could not take, rather than after it."""
+        disk = shutil.disk_usage(self.path.parent)
+        if disk.total and disk.free < 2 * self._largest + SPARE_BYTES:  # some mounts give no sizes
+            raise self._failure(errno.ENOSPC)
 
-    def learned(self, parameters: Array, controller: Controller, converged: bool) -> None:
-        self._append(
-            kind="learned", parameters=parameters, weights=_weights(controller), converged=converged
-        )
+    def sync(self) -> None:
+        """Wait for the disk, so that a power cut loses nothing either."""
+        os.fsync(self._file.fileno())
 
     def close(self) -> None:
-        self._file.close()
+        with self._file:
+            self.sync()
 
-    def _append(self, **entry: Any) -> None:
-        self._file.write(framed(entry))
-        self._file.flush()
-
-
-def _weights(controller: Controller) -> Array | None:
-    return controller.weights if isinstance(controller, LinearController) else None
-
-
-def _name(choice: Any) -> str:
-    if isinstance(choice, str):
-        return choice
-    owner = choice if hasattr(choice, "__qualname__") else type(choice)
-    return f"{owner.__module__}:{owner.__qualname__}"
+    def _failure(self, number: int) -> OSError:
+        advice = "The rig is disarmed; mend that, then carry on with `hil learn --resume`."
+        return OSError(number, f"{os.strerror(number)}. {advice}", str(self.path))

@@ -27,8 +27,7 @@ def opened(
 def _open(address: str, task: Task, seed: int, keys: Path | None) -> Backend:
     if address == "sim":
         return Simulator(task.simulated_rig(seed))
-    module, _, attribute = address.partition(":")
-    if all(name.isidentifier() for name in (*module.split("."), *attribute.split("."))):
+    if plugins.names_code(address):
         found = plugins.load(address)
         backend: Backend = found() if callable(found) else found
         return backend

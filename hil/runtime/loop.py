@@ -36,6 +36,7 @@ class Loop:
         self._width = kernels.row_width(self._sensors, self._motors)
         self._command_counts = np.zeros(self._motors, dtype=np.int64)
         self._capacity = -1
+        self._place: Callable[[kernels.Tick], kernels.Tick] = lambda tick: tick
         # A subclass may change `exchange`, so it goes tick by tick like any other backend.
         self._simulator = backend if type(backend) is Simulator else None
         self._user_step: Callable[[], bool] | None = None
@@ -68,6 +69,10 @@ class Loop:
         """Run the guard's damper, fading from the last torque. False on a second Ctrl-C."""
         self._tick.counters[FADE_TICKS] = fade_ticks
         return self._go(ticks, None, None, patience=1)
+
+    def place_table(self, place: Callable[[kernels.Tick], kernels.Tick]) -> None:
+        """From the next arming, let `place` move the record of ticks, say to shared memory."""
+        self._place, self._capacity = place, -1
 
     def forgive(self) -> None:
         """Let the controller act again after an abort. Only for an arm that has settled."""
@@ -119,9 +124,8 @@ class Loop:
             self._user_step = self._step_around(controller)
 
     def _allocate(self) -> None:
-        self._tick = tick = kernels.new_tick(
-            self.guard, self._wiring, self.backend.info, self._capacity
-        )
+        fresh = kernels.new_tick(self.guard, self._wiring, self.backend.info, self._capacity)
+        self._tick = tick = self._place(fresh)
         self._rows = tick.table.reshape(-1, self._width)
         layout = struct.Struct(f"{1 + self._sensors + self._motors}d")
         self._take_sample = functools.partial(layout.pack_into, tick.row.data, 0)
