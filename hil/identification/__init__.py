@@ -1,0 +1,1 @@
+"""A model and its uncertainty, from a recording, a run or a live rig."""
