@@ -9,7 +9,6 @@ if TYPE_CHECKING:
     from hil.controllers.youla import Youla as Youla
     from hil.identification.identify import identify as identify
     from hil.learning.learn import learn as learn
-    from hil.identification.identify import identify as identify
     from hil.learning.learn import resume as resume
     from hil.records.run import Run as Run
     from hil.runtime.batch import evaluate as evaluate
