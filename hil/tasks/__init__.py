@@ -41,6 +41,9 @@ def load_task(source: TaskSource, model: Any = None, **changes: Any) -> Task:
         changes["model"] = model
     elif isinstance(model, str | os.PathLike):
         label += f" with {os.fspath(model)}"
+        old, truth = tables.get("model"), tables.get("simulation")
+        if isinstance(old, Mapping) and isinstance(truth, Mapping) and "kind" not in truth:
+            tables["simulation"] = {**old, **truth}  # the simulated rig stays what it was
         tables |= _model_file(Path(model))
     elif model is not None:
         tables["model"] = _model_table(model, changes.get("period_s", tables.get("period_s")))

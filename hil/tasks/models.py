@@ -100,6 +100,10 @@ Model = ArmModel | StateSpaceModel
 
 
 def changed(model: Model, changes: dict[str, Any]) -> Model:
+    """Changes that name a kind are a whole model."""
+    if "kind" in changes:
+        is_arm = changes["kind"] == "flexible-arm"
+        return (ArmModel if is_arm else StateSpaceModel).model_validate(changes)
     return type(model).model_validate(model.model_dump() | changes)
 
 

@@ -208,7 +208,7 @@ class Task(Table):
             if getattr(doubts, key) and not is_arm:
                 raise KeyProblem(f"uncertainty.{key}", "only a flexible-arm model has this")
         for key in ("coulomb_nm", "stiction_nm"):
-            if getattr(truth, key) and not is_arm:
+            if getattr(truth, key) and getattr(truth, "kind", model.kind) != "flexible-arm":
                 raise KeyProblem(f"simulation.{key}", "only a flexible-arm model has a hub")
         if doubts.extremes and is_arm:
             raise KeyProblem("uncertainty.extremes", "only a state-space model has these")
