@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -86,7 +86,9 @@ def unmodelled_gain(rigs: RigSet, loop: Plant, sensors: int, motors: int) -> flo
 
 def design_base(model: Plant, rigs: RigSet, limits: Limits, name: str) -> Base:
     """The damper with the least worst-case energy of angle and torque after a push."""
-    pairs = itertools.product(*(_gains(make, model, limits) for make in (regulator, estimator)))
+    pairs = itertools.product(
+        *(gains(make, model, limits, STRENGTHS) for make in (regulator, estimator))
+    )
     candidates = [Base(model, *pair) for pair in pairs]
     witnesses = [model, *rigs.corners]
     while base := _with_margin(candidates, witnesses, rigs, limits):
@@ -103,14 +105,12 @@ def design_base(model: Plant, rigs: RigSet, limits: Limits, name: str) -> Base:
     )
 
 
-def _gains(
-    make: Callable[[Plant, Limits, float], Array], model: Plant, limits: Limits
-) -> list[Array]:
-    gains = []
-    for strength in STRENGTHS:
+def gains(
+    make: Callable[[Plant, Limits, float], Array], model: Plant, limits: Limits, strengths: Array
+) -> Iterator[Array]:
+    for strength in strengths:
         with contextlib.suppress(ValueError):  # no Riccati solution at this strength
-            gains.append(make(model, limits, strength))
-    return gains
+            yield make(model, limits, strength)
 
 
 def _with_margin(
@@ -123,8 +123,8 @@ def _with_margin(
     def tolerates_unmodelled(base: Base) -> bool:
         model = base.model
         loops = (base.around(rig) for rig in rigs.corners)
-        gains = (unmodelled_gain(rigs, loop, model.outputs, model.inputs) for loop in loops)
-        return all(value < UNMODELLED_SHARE for value in gains)
+        shares = (unmodelled_gain(rigs, loop, model.outputs, model.inputs) for loop in loops)
+        return all(share < UNMODELLED_SHARE for share in shares)
 
     def best(factors: list[float], to_beat: float) -> tuple[Base | None, float]:
         chosen = None

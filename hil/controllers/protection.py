@@ -1,9 +1,11 @@
 """Works out the guard's coefficients from the model. The guard itself is in `hil_safety`."""
 
+from dataclasses import replace
+
 import numpy as np
 import scipy.linalg
 
-from hil.controllers.base import Base, estimator
+from hil.controllers.base import Base, estimator, gains
 from hil_safety.guard import Guard
 from hil_safety.lanes import Array
 from hil_safety.limits import Limits
@@ -12,8 +14,12 @@ from hil_safety.lookout import STOPPING_TICKS, Lookout
 from hil_sim.plant import Plant
 
 USABLE = 0.95  # of a limit, when the model predicts perfectly
-DOUBT_WEIGHT = 6.0  # radians of margin for a radian of innovation
-LOOKOUT_STRENGTH = 30.0
+# The lookout follows the sensor so closely that a torque which the model does not know of moves the
+# arm this many times as far as it moves the innovation. A share of that motion is kept as margin.
+LEVERAGE = 60.0
+DOUBT_SHARE = 0.55
+DOUBT_SWINGS = 0.3  # how long a doubt lasts
+LOOKOUT_STRENGTHS = 10 ** np.arange(-3, 3, 0.125)
 RINGING_DAMPING = 0.15  # a mode with less is bounded by its amplitude, for all time
 HORIZON_ROWS = 16
 
@@ -64,15 +70,16 @@ def full_guard(base: Base, limits: Limits, rad_per_count: Array, swing_ticks: in
         damped = model.a + model.b @ base.gain
         driven += [signals @ power(damped, t) @ released for t in _times(2 * swing_ticks)]
     kick = np.abs(np.diff(model.impulse_response(4 * swing_ticks), axis=0)).max(0) @ torque_limit
+    correction, leverage = _lookout_gain(model, limits, swing_ticks)
     lookout = Lookout(
-        observer_system(model, estimator(model, limits, LOOKOUT_STRENGTH)),
+        observer_system(model, correction),
         np.vstack(driven),
         coasting.reshape(-1, len(held)),
         ringing.reshape(-1, len(held)),
         coasting.shape[1],
         ringing.shape[1] // 2,
-        DOUBT_WEIGHT / angle_limit,
-        float(np.exp(-4 / swing_ticks)),
+        DOUBT_SHARE * leverage / angle_limit,
+        float(np.exp(-1 / (DOUBT_SWINGS * swing_ticks))),
         0.02 * angle_limit + 8 * kick + 4 * rad_per_count,
         0.02 * angle_limit / STOPPING_TICKS + kick + 2 * rad_per_count,
     )
@@ -82,6 +89,20 @@ def full_guard(base: Base, limits: Limits, rad_per_count: Array, swing_ticks: in
         lookout=lookout,
         can_coast=can_coast,
     )
+
+
+def _lookout_gain(model: Plant, limits: Limits, swing_ticks: int) -> tuple[Array, float]:
+    """The gentlest Kalman gain with enough leverage, and that leverage."""
+
+    def peak(a: Array) -> float:
+        steps = replace(model, a=a).impulse_response(swing_ticks).cumsum(axis=0)
+        return float((np.abs(steps) @ limits.torque_nm / limits.angle_rad).max())
+
+    for correction in gains(estimator, model, limits, LOOKOUT_STRENGTHS):
+        leverage = peak(model.a) / peak(model.a - correction @ model.c)
+        if leverage >= LEVERAGE:
+            break
+    return correction, min(leverage, LEVERAGE)
 
 
 def _can_coast(model: Plant, ticks: int) -> bool:
