@@ -24,7 +24,6 @@ UNASKED = 0  # the tag of a status that answers no request
 ARM_HEAD = 4
 COMMAND_HEAD = 4
 SAMPLE_HEAD = 4
-STATUS_HEAD = 7
 
 
 class Kind(IntEnum):

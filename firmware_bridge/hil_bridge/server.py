@@ -18,7 +18,8 @@ from hil_bridge.trace import Trace
 from hil_safety.faults import InputError
 from hil_safety.limits import Limits
 
-_SHORTEST_TICK = 0.8  # in periods: after a late wake-up the host still gets this long
+# In periods: the least from a late wake-up, and from a slow driver's sample, to the next tick.
+_SHORTEST_TICK, _SHORTEST_ANSWER = 0.8, 0.4
 _MAX_OVERDUE_MESSAGES = 32  # read after a deadline, so that a flood cannot stop the clock
 _SLIP_WINDOW_S, _MAX_SLIP = 1.0, 0.1  # real hardware faults if its clock loses this share
 _EXIT_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGBREAK")
@@ -118,6 +119,7 @@ class Server:
                 self._serve_until(deadline)
                 deadline = max(deadline + period_s, self._clock() + _SHORTEST_TICK * period_s)
                 self.tick()
+                deadline = max(deadline, self._sampled_at + _SHORTEST_ANSWER * period_s)
                 if should_stop():
                     return
             self._check_pace((self._clock() - window_start) / window_ticks)

@@ -10,6 +10,7 @@ from zmq.auth.thread import ThreadAuthenticator
 from hil_safety.faults import InputError
 
 KEY_FILES = ("rig.key", "rig.key_secret", "host.key", "host.key_secret")
+_DOMAIN = "hil"
 
 
 def make_keys(folder: Path) -> None:
@@ -54,9 +55,9 @@ def secure_rig(socket: zmq.Socket[bytes], folder: Path) -> ThreadAuthenticator:
     """CURVE alone admits any key, so this starts an authenticator, for the caller to stop."""
     socket.curve_publickey, socket.curve_secretkey = _load(folder / "rig.key_secret")
     socket.curve_server = True
-    socket.zap_domain = b"hil"
+    socket.zap_domain = _DOMAIN.encode()
     host = _OneHost(_load(folder / "host.key")[0])
     authenticator = ThreadAuthenticator(socket.context)
-    authenticator.configure_curve_callback(credentials_provider=host)
+    authenticator.configure_curve_callback(_DOMAIN, host)
     authenticator.start()
     return authenticator
