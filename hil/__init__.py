@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hil.controllers.design import Design as Design
     from hil.controllers.linear import LinearController as LinearController
+    from hil.controllers.tunable import Tunable as Tunable
     from hil.controllers.youla import Youla as Youla
     from hil.identification.identify import identify as identify
+    from hil.learning.fixed import run as run
     from hil.learning.learn import learn as learn
     from hil.learning.learn import resume as resume
     from hil.records.run import Run as Run
@@ -23,12 +25,14 @@ _HOMES = {
     "LinearController": "hil.controllers.linear",
     "RigError": "hil_safety.faults",
     "Run": "hil.records.run",
+    "Tunable": "hil.controllers.tunable",
     "Youla": "hil.controllers.youla",
     "evaluate": "hil.runtime.batch",
     "identify": "hil.identification.identify",
     "learn": "hil.learning.learn",
     "load_task": "hil.tasks",
     "resume": "hil.learning.learn",
+    "run": "hil.learning.fixed",
 }
 __all__ = list(_HOMES)
 

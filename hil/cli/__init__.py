@@ -14,7 +14,11 @@ from hil_safety.faults import InputError, RigError
 COMMANDS = (
     "identify",
     "learn",
+    "run",
+    "watch",
+    "report",
     "export",
+    "replay",
     "rig",
     "stop",
     "clear",

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from hil.cli import FAILURES, fail
 from hil.records.picture import draw
+from hil.records.report import report
 from hil.records.run import Run
 from hil.records.verdict import verdict
 from hil.runtime.episode import Episode
@@ -66,6 +67,7 @@ def _conclude(run: Run, as_json: bool) -> dict[str, Any]:
     files = {}
     try:
         files["picture"] = str(draw(run))
+        files["report"] = str(report(run))
     except OSError as error:  # the counts matter more, and a full disk may be why the run ended
         print(f"hil: no picture or report: {error.strerror}", file=sys.stderr)
     if not as_json:

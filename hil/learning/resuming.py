@@ -5,14 +5,17 @@ it, whoever wrote it.
 """
 
 import dataclasses
+import functools
 import logging
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
 
 from hil import plugins
 from hil.controllers import forms
+from hil.controllers.design import Design
+from hil.controllers.linear import Controller
 from hil.learning import learner as learners
 from hil.learning.session import Choices, Session
 from hil.records.frames import Kind
@@ -21,6 +24,7 @@ from hil.records.recorder import Plan, Recorder
 from hil.records.run import Run
 from hil_bridge.backend import Backend
 from hil_safety.faults import InputError
+from hil_safety.lanes import Array
 from hil_sim.backend import Simulator
 
 
@@ -98,6 +102,18 @@ def catch_up(run: Run, session: Session, recorder: Recorder) -> None:
     if len(run) and isinstance(session.backend, Simulator):
         with run.frames.understood():
             session.backend.restore(run.frames.read(Kind.EPISODE, -1)["simulator"])
+
+
+def own_controllers(run: Run, parameterization: Any) -> Callable[[Array], Controller]:
+    """For replay: from parameters to a controller that is the user's code, made on first use."""
+
+    @functools.cache
+    def form() -> forms.Parameterization:
+        choice = chosen_again(run, "parameterization", parameterization, forms.BUILT_IN)
+        design = Design(run.task, run.rig, homes=not run.sitting["simulated"])
+        return forms.make_form(choice, design, run.header["rich"])
+
+    return lambda parameters: form().controller(parameters)
 
 
 def _unnamed(run: Run, what: str, name: str) -> InputError:

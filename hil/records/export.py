@@ -99,7 +99,7 @@ def _controller(run: Run, file: BinaryIO) -> None:
 def _mat(run: Run, file: BinaryIO) -> None:
     import scipy.io
 
-    variables = run.arrays() | {"period_s": run.task.period_s}
+    variables: dict[str, Any] = run.arrays() | {"period_s": run.task.period_s}
     variables["outcome"] = variables["outcome"].astype(object)  # a cell array
     for name in ("episode", "tick"):  # MATLAB rounds whatever meets an integer
         variables[name] = variables[name].astype(float)

@@ -8,6 +8,7 @@ with its process. On other systems a watcher sees each episode once it is on rec
 import contextlib
 import mmap
 import os
+import platform
 import secrets
 import sys
 from typing import NamedTuple
@@ -43,7 +44,8 @@ class Window:
             name = f"hil-{secrets.token_hex(8)}"
             with contextlib.suppress(OSError, AttributeError):  # some builds have no memfd
                 self._file = os.memfd_create(name)
-                self.address = {"pid": os.getpid(), "file": self._file, "name": name}
+                process = {"host": platform.node(), "pid": os.getpid()}
+                self.address = process | {"file": self._file, "name": name}
 
     def share(self, tick: Tick) -> Tick:
         """The same fresh tick, with its table and counters in the shared memory."""
@@ -67,11 +69,23 @@ class Window:
 
 
 def is_open(address: Entry | None) -> bool:
-    """Whether the writer lives on this machine. The name tells a reused process id apart."""
-    with contextlib.suppress(OSError):
-        if address:
-            return os.readlink(_path(address)) == f"/memfd:{address['name']} (deleted)"
-    return False
+    return _probe(address) is True
+
+
+def is_gone(address: Entry | None) -> bool:
+    return _probe(address) is False
+
+
+def _probe(address: Entry | None) -> bool | None:
+    """Whether the writer lives. None if it is on another machine, or another user's."""
+    if not address or address["host"] != platform.node():
+        return None
+    try:  # the name tells a process id that was used again
+        return os.readlink(_path(address)) == f"/memfd:{address['name']} (deleted)"
+    except PermissionError:
+        return None
+    except OSError:
+        return False
 
 
 def glimpse(address: Entry | None, rig: RigInfo, most_ticks: int) -> Glimpse | None:

@@ -2,26 +2,62 @@
 
 from pathlib import Path
 
+import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
+from hil.records import charts
 from hil.records.run import Run
+from hil.runtime.episode import Episode
+from hil.tasks.task import Catch
 
 
 def draw(run: Run) -> Path:
-    figure = Figure(figsize=(10, 3.4), layout="constrained")
-    curve, catch = figure.subplots(1, 2)
-    curve.semilogy(np.arange(len(run.costs)) + 1, run.costs, ".-", linewidth=0.6)
-    curve.set(title="Learning curve", xlabel="episode", ylabel="cost")
-    last = None
-    for episode in run.episodes():
-        last = episode if episode.outcome == "finished" else last
-    if last:
-        period_s = run.task.period_s
-        catch.plot(np.arange(len(last.run)) * period_s, last.run.angle_rad)
-        for target in last.ball.target_rad:
-            catch.plot(last.ball.arrival_tick * period_s, target, "o", color="C3")
-    catch.set(title="Final episode", xlabel="time (s)", ylabel="angle (rad)")
-    path = run.folder / "learning.png"
-    figure.savefig(path, dpi=110)
+    (sensors, motors), path = run.task.shape, run.folder / "learning.png"
+    height_in = 1.2 + 1.6 * (sensors + motors)
+    with matplotlib.style.context(["default", charts.STYLE]):
+        figure = Figure(figsize=(11, height_in))
+        grid = figure.add_gridspec(
+            sensors + motors,
+            2,
+            width_ratios=(1, 1.25),
+            height_ratios=[3] * sensors + [2] * motors,
+            left=0.07,
+            right=0.985,
+            top=1 - 0.45 / height_in,
+            bottom=0.55 / height_in,
+            wspace=0.19,
+            hspace=0.1,
+        )
+        curve = figure.add_subplot(grid[:, 0])
+        charts.learning_curve(curve, run)
+        curve.set_title("Learning curve" if run.header["learns"] else "Cost")
+        shown = first_and(run, "final")
+        panels = [figure.add_subplot(grid[0, 1])]
+        for row in range(1, sensors + motors):
+            panels.append(figure.add_subplot(grid[row, 1], sharex=panels[0]))
+        for row, axes in enumerate(panels):
+            if row < sensors:
+                charts.angle(axes, run, shown, row)
+            else:
+                charts.torque(axes, run, shown, row - sensors)
+        for axes in panels[:-1]:
+            axes.set_xlabel("")
+            axes.tick_params(labelbottom=False)
+        panels[0].set_title("Final catch" if isinstance(run.task.job, Catch) else "Final step")
+        charts.legend(panels[0])
+        figure.align_ylabels(panels)
+        figure.savefig(path, dpi=140)
     return path
+
+
+def first_and(run: Run, other: str) -> dict[str, Episode]:
+    """By label: the first finished episode and the `final` or `best`, or else the last that ran."""
+    finished = np.flatnonzero(np.isfinite(run.costs))
+    if not len(finished):
+        return {f"episode {len(run) - 1}, unfinished": run.episode(-1)} if len(run) else {}
+    last = finished[-1] if other == "final" else np.nanargmin(run.costs)
+    labels = {finished[0]: "first", last: other}
+    return {
+        f"{label} (episode {index})": run.episode(int(index)) for index, label in labels.items()
+    }

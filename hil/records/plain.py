@@ -10,7 +10,7 @@ import types
 import typing
 from typing import Any, TypeVar
 
-from hil.controllers.linear import Controller
+from hil.controllers.linear import Controller, LinearController
 from hil_sim.plant import Plant
 
 # To store another kind, add it here. It is a dataclass or a named tuple whose annotated fields
@@ -18,6 +18,9 @@ from hil_sim.plant import Plant
 KINDS = {
     "linear": "hil.controllers.linear:LinearController",
     "state-space": "hil.controllers.general:StateSpaceController",
+    "switching": "hil.controllers.switching:Switching",
+    "continuous": "hil.controllers.continuous:Continuous",
+    "network": "hil.controllers.nonlinear:NetworkController",
 }
 OWN = "own"  # the user's code, of which a record holds only the name
 
@@ -107,7 +110,9 @@ def _fields(kind: Any) -> dict[str, Any]:
     return {name: hints[name] for name in names}
 
 
-def linear_plant(controller: Controller | None) -> Plant | None:
+def linear_plant(controller: Controller | None, feedback_only: bool = False) -> Plant | None:
     """From [reference, angle] to the command, if the controller is one linear system."""
+    if isinstance(controller, LinearController):
+        return controller.plant(feedback_only)
     plant = getattr(controller, "plant", None)
     return plant() if callable(plant) else None

@@ -143,7 +143,7 @@ class Run:
         offsets = self.frames.offsets
         return bisect.bisect(offsets[Kind.SITTING], offsets[Kind.EPISODE][episode]) - 1
 
-    @functools.cached_property
+    @property
     def ending(self) -> Entry | None:
         """How the last sitting ended. None if it was killed, or is still going."""
         ends, sittings = self.frames.offsets[Kind.END], self.frames.offsets[Kind.SITTING]
