@@ -7,9 +7,9 @@ from hil.learning.steps import model_steps
 from hil.runtime.episode import Episode
 from hil_safety.lanes import Array
 
-PERTURBATION = 0.003  # of each direction, in the units of `Steps`
-RATE = 0.5
-LONGEST_STEP = 0.1
+PERTURBATION = 0.002  # of each direction, in the units of `Steps`
+RATE = 0.8
+LONGEST_STEP = 0.3
 
 
 class Reinforce:
@@ -43,5 +43,7 @@ class Reinforce:
         self._last_finished = self.best
         slope = difference / (self._perturbation * self._task_cost)
         step = -self._rate * slope * self._noise / len(self._noise)
-        step /= max(1.0, float(np.linalg.norm(step)) / LONGEST_STEP)
+        # The optimum is about the root of the cost away; a steep penalty would overshoot it.
+        longest = LONGEST_STEP * np.sqrt(min(1.0, abs(episode.cost) / self._task_cost) + 1e-12)
+        step /= max(1.0, float(np.linalg.norm(step)) / longest)
         self.best = self._form.project(self.best + self._directions @ step)
