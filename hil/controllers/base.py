@@ -86,10 +86,11 @@ def unmodelled_gain(rigs: RigSet, loop: Plant, sensors: int, motors: int) -> flo
 
 def design_base(model: Plant, rigs: RigSet, limits: Limits, name: str) -> Base:
     """The damper with the least worst-case energy of angle and torque after a push."""
-    pairs = itertools.product(
-        *(gains(make, model, limits, STRENGTHS) for make in (regulator, estimator))
-    )
-    candidates = [Base(model, *pair) for pair in pairs]
+    # A rig that is not stable by itself may be lost if its damper saturates.
+    allowed = STRENGTHS if model.radius < 1 - 1e-9 else STRENGTHS[STRENGTHS <= 1]
+    regulators = gains(regulator, model, limits, allowed)
+    estimators = gains(estimator, model, limits, STRENGTHS)
+    candidates = [Base(model, *pair) for pair in itertools.product(regulators, estimators)]
     witnesses = [model, *rigs.corners]
     while base := _with_margin(candidates, witnesses, rigs, limits):
         missed = [rig for rig in rigs.samples if not base.around(rig).radius < 1]

@@ -9,15 +9,16 @@ import numpy as np
 from hil.controllers.spectra import Spectra
 from hil.controllers.youla import Youla
 from hil.learning.learner import Problem
-from hil.learning.mismatch import Mismatch
-from hil.learning.planner import Planner
+from hil.learning.mismatch import Belief, Mismatch
+from hil.learning.planner import FEEDBACK_EPISODES, Planner
 from hil.learning.response import Responses
 from hil.runtime.episode import Episode
 from hil_safety.faults import Fault, InputError, RigError
 from hil_safety.lanes import Array
 
 # The trust region bounds the predicted change of angle in one step, as a share of the target.
-FIRST_TRUST = 0.5
+LEAST_TRUST, FIRST_TRUST, MOST_TRUST = 0.05, 0.5, 2.0
+MOST_SHORTENINGS = 10
 GOOD_PREDICTION, BAD_PREDICTION = 0.25, 0.6  # its error, as a share of the change
 WORTH_A_STEP = 0.01  # of the cost
 QUIET_STEPS = 2  # in a row that are worth less, and it has converged
@@ -36,6 +37,7 @@ class Trajectory:
         self._spectra = spectra = Spectra(form.design.goal.ticks)
         self._responses = Responses(form, spectra)
         self._mismatch = Mismatch(form.design, spectra, form.basis.terms)
+        self._belief = self._believe()
         self._planner = Planner(form, self._responses, spectra)
         self._trust, self._quiet_steps, self._aborts = FIRST_TRUST, 0, 0
         self._change_rad = 0.0
@@ -62,37 +64,37 @@ class Trajectory:
         predicted = self._angle_rad(episode.parameters, np.array(episode.ball.target_rad))
         error_rad = float(np.abs(episode.run.angle_rad.T - predicted).max())
         self._mismatch.add(*self._responses.measured(episode.run))
-        sensors, leftovers = (
-            len(predicted),
-            self._spectra.to_time(np.array(self._mismatch.leftovers())),
-        )
-        surprise_rad = error_rad - 3 * float(np.abs(leftovers[:, :sensors]).max())
-        if surprise_rad <= GOOD_PREDICTION * self._change_rad:
-            self._trust = min(2 * self._trust, 2.0)
-        elif surprise_rad > BAD_PREDICTION * self._change_rad:
-            self._trust = max(self._trust / 2, 0.05)
+        self._belief = self._believe()
+        noise_rad = np.abs(self._spectra.to_time(np.array(self._belief.leftovers))).max()
+        if error_rad <= GOOD_PREDICTION * self._change_rad + 3 * noise_rad:
+            self._trust = min(2 * self._trust, MOST_TRUST)
+        elif error_rad > BAD_PREDICTION * self._change_rad + 3 * noise_rad:
+            self._trust = max(self._trust / 2, LEAST_TRUST)
         self._proven, self._aborts = episode.parameters, 0
         self.best = self._next = self._plan()
 
-    def _plan(self) -> Array:
+    def _believe(self) -> Belief:
         # The same draws each time, so that the plan moves only when the fit does.
-        step, before, after = self._planner.plan(
-            self._proven, self._mismatch, self._problem.generator()
-        )
-        self._quiet_steps = (
-            self._quiet_steps + 1 if abs(before - after) < WORTH_A_STEP * before else 0
-        )
-        target = self._planner.target_rad
-        start = self._angle_rad(self._proven, target)
-        for _ in range(8):  # the feedback part makes the change a little nonlinear
+        return self._mismatch.belief(self._problem.generator())
+
+    def _plan(self) -> Array:
+        planner, belief = self._planner, self._belief
+        step, before, after = planner.plan(self._proven, belief)
+        has_tried_feedback = len(belief.leftovers) >= FEEDBACK_EPISODES
+        is_quiet = has_tried_feedback and abs(before - after) < WORTH_A_STEP * before
+        self._quiet_steps = self._quiet_steps + 1 if is_quiet else 0
+        start = self._angle_rad(self._proven, planner.target_rad)
+        allowed_usage = max(1.0, planner.worst_usage(self._proven, belief))
+        for _ in range(MOST_SHORTENINGS):
             candidate = self._form.project(self._proven + step)
-            self._change_rad = float(np.abs(self._angle_rad(candidate, target) - start).max())
-            excess = self._change_rad / (self._trust * self._planner.size_rad)
-            if excess <= 1.01:
+            angle_rad = self._angle_rad(candidate, planner.target_rad)
+            self._change_rad = float(np.abs(angle_rad - start).max())
+            excess = self._change_rad / (self._trust * planner.size_rad)
+            if excess <= 1.01 and planner.worst_usage(candidate, belief) <= allowed_usage:
                 break
-            step = step / excess
+            step = step / (excess if excess > 1.01 else 1.25)
         return candidate
 
     def _angle_rad(self, parameters: Array, target_rad: Array) -> Array:
-        response = self._responses.predict(parameters, self._mismatch.expected(), target_rad)
+        response = self._responses.predict(parameters, self._belief.expected, target_rad)
         return self._spectra.to_time(response.signals[: len(target_rad)])
