@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from hil.learning.learn import resume as resume
     from hil.records.run import Run as Run
     from hil.runtime.batch import evaluate as evaluate
+    from hil.runtime.check import check as check
     from hil.tasks import load_task as load_task
     from hil_safety.faults import InputError as InputError
     from hil_safety.faults import RigError as RigError
@@ -27,6 +28,7 @@ _HOMES = {
     "Run": "hil.records.run",
     "Tunable": "hil.controllers.tunable",
     "Youla": "hil.controllers.youla",
+    "check": "hil.runtime.check",
     "evaluate": "hil.runtime.batch",
     "identify": "hil.identification.identify",
     "learn": "hil.learning.learn",

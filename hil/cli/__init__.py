@@ -12,7 +12,9 @@ from typing import Any, NoReturn
 from hil_safety.faults import InputError, RigError
 
 COMMANDS = (
+    "init",
     "identify",
+    "check",
     "learn",
     "run",
     "watch",
@@ -23,6 +25,7 @@ COMMANDS = (
     "stop",
     "clear",
     "keys",
+    "firmware",
 )
 
 

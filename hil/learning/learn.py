@@ -15,14 +15,13 @@ from hil.records.recorder import Plan, Recorder, recording
 from hil.records.run import Run, record_path
 from hil.records.writer import locked, vacant
 from hil.runtime.backends import opened
+from hil.runtime.check import preflight
 from hil.runtime.episode import Episode
 from hil.tasks import Task, TaskSource, load_task
 from hil_bridge.backend import Backend
-from hil_safety.faults import Fault, InputError
+from hil_safety.faults import InputError
 
 MAX_EPISODES = 1_000_000
-RETRIES = 3  # link faults in a row that the host clears by itself
-_LINK_FAULTS = (Fault.WATCHDOG, Fault.LINK_LOST)
 
 OnStart = Callable[[Path], None]
 OnEpisode = Callable[[Episode, int], None]
@@ -121,23 +120,26 @@ def _session(
 
 def _check_rig(session: Session) -> None:
     """What must hold before a sitting's first episode. A simulator is restored only after it."""
+    if session.runner.homing:
+        preflight(session.design, session.runner)
 
 
 def _teach(session: Session, plan: Plan, recorder: Recorder, on_episode: OnEpisode | None) -> None:
-    faults_in_a_row = 0
     while session.episodes < plan.episodes and not (plan.until_converged and session.converged):
         session.candidate()
         recorder.before_episode()
         episode = session.run_candidate()
         if session.simulated and episode.outcome == "interrupted":
             raise KeyboardInterrupt  # nothing real moved, so a resumed run simply does it again
+        if episode.error and not len(episode.ticks):  # it would not arm, so nothing moved
+            if error := session.runner.recover(episode.error):
+                raise error
+            if session.runner.interrupted:
+                raise KeyboardInterrupt
+            continue
         recorder.episode(episode)
+        error = session.runner.recover(episode.error)
         recorder.cost(session.score(episode))
-        error, recover = episode.error, getattr(session.backend, "recover", None)
-        faults_in_a_row = faults_in_a_row + 1 if error else 0
-        if error and recover and error.fault in _LINK_FAULTS and faults_in_a_row <= RETRIES:
-            recover()
-            error = None
         recorder.sync()
         session.teach(episode)
         recorder.learned()

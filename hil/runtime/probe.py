@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from operator import le
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,23 +14,16 @@ from hil.controllers.protection import plain_guard
 from hil.runtime.episode import Ticks
 from hil.runtime.loop import Loop
 from hil_bridge.backend import Backend
-from hil_safety.faults import Fault, InputError, RigError
+from hil_safety.faults import Fault, RigError
 from hil_safety.lanes import Array
 from hil_safety.limits import Limits
 
 TORQUE_SHARE = 0.2  # of the torque limit: the cap on the excitation
 TRIP_SHARE = 0.2  # of the angle limit: this far beyond where it began, the excitation is cut
-GOAL_SHARE = 0.25  # of the trip: the motion at which `excite` stops getting louder
+GOAL_SHARE = 0.25  # of the trip: the motion at which an excitation is loud enough
 FIRST_LEVEL = 4.0**-4  # of the cap
-GROWTH = 4.0
+GROWTH = 4.0  # the most from one level to the next
 _CHUNK_TICKS = 64  # between looks at the trip; the torque itself is cut within the tick
-
-
-class Probed(NamedTuple):
-    ticks: Ticks  # the whole arming
-    excitation_nm: Array  # for each tick, what was added to the stabilising controller's torque
-    start: int  # from this tick on, the signal repeated at one level
-    tripped: bool  # the angle trip cut it short
 
 
 class Probe:
@@ -50,13 +43,14 @@ class Probe:
         if controller is None:
             limits = dataclasses.replace(limits, torque_nm=tuple(self.cap_nm.tolist()))
         self.loop = Loop(backend, plain_guard(limits, backend.info.period_s), limits)
-        self._player = _Player(controller, self.trip_rad, len(counts))
+        self._player = _Player(controller, np.array(limits.angle_rad), len(counts))
         self._home_rad = np.zeros(len(self.trip_rad))
 
     @contextlib.contextmanager
     def armed(self, most_ticks: int) -> Iterator[None]:
         """Ctrl-C disarms at once, as the motion is small, and raises `KeyboardInterrupt`."""
         self._player.excitation_nm = np.zeros((most_ticks, len(self.cap_nm)))
+        self.heard_rad = self._home_rad + np.inf, self._home_rad - np.inf  # lowest and highest
         with self.loop.armed(self._player, most_ticks):
             yield
 
@@ -64,8 +58,16 @@ class Probe:
         """The angles with no excitation. The trip is set around them, so the arm may ring."""
         self._player.open_band()
         angles = self._run(ticks)
-        self._player.set_band(angles.min(axis=0), angles.max(axis=0))
+        low_rad, high_rad = self.heard_rad
+        self.heard_rad = np.minimum(low_rad, angles.min(0)), np.maximum(high_rad, angles.max(0))
+        self._margin_rad = self._player.set_band(*self.heard_rad)
         return angles
+
+    def reached(self, angles_rad: Array) -> float:
+        """How far these angles went beyond all that `listen` has heard, where 1 is the trip."""
+        low_rad, high_rad = self.heard_rad
+        beyond_rad = np.maximum(angles_rad.max(0) - high_rad, low_rad - angles_rad.min(0))
+        return float(np.max(beyond_rad / (self._margin_rad + 1e-300)))
 
     def play(self, torque_nm: Array) -> Array:
         """Add these torques, a row for each tick, within the cap. Gives the angles."""
@@ -87,7 +89,7 @@ class Probe:
         loop, player, done = self.loop, self._player, 0
         while done < ticks:
             chunk = min(_CHUNK_TICKS, ticks - done)
-            if not loop.run(chunk, self._home_rad, first_tick=None):
+            if not loop.run(chunk, self._home_rad.tolist(), first_tick=None):
                 raise KeyboardInterrupt
             done += chunk
             if player.ran_away:
@@ -100,47 +102,16 @@ class Probe:
         return loop.last_angles_rad(done)
 
 
-def excite(
-    backend: Backend,
-    limits: Limits,
-    signal: Array,
-    repeats: int = 1,
-    controller: Controller | None = None,
-) -> Probed:
-    """Play `signal` (a row a tick, a column a motor, any size) over and over in one arming.
-
-    It starts tiny and grows with each round, until the motion reaches its goal or the torque its
-    cap. Then it plays `repeats` times at that level.
-    """
-    probe, peak = Probe(backend, limits, controller), np.abs(signal).max(initial=0.0)
-    if signal.shape[1:] != probe.cap_nm.shape or not 0 < peak < np.inf:
-        raise InputError("a probing signal needs a column for each motor, finite and not all zero")
-    loudest_nm, level, most_rounds = signal / peak * probe.cap_nm, FIRST_LEVEL, 8
-    with probe.armed((1 + most_rounds + repeats) * len(signal)):
-        quiet_rad = np.ptp(probe.listen(len(signal)), axis=0)
-        for _ in range(most_rounds):
-            start = probe.loop.elapsed_ticks
-            motion_rad = (np.ptp(probe.play(level * loudest_nm), axis=0) - quiet_rad) / 2
-            reached = float(np.max(motion_rad / (GOAL_SHARE * probe.trip_rad)))
-            if probe.tripped or level == 1 or reached > 0.7:
-                break
-            level = min(1.0, level / max(reached, 1 / GROWTH))
-        for _ in range(repeats - 1):
-            if not probe.tripped:
-                probe.play(level * loudest_nm)
-    return Probed(*probe.recorded(), start, probe.tripped)
-
-
 class _Player:
     """The controller that the loop sees: the excitation, the stabiliser and the trip."""
 
-    def __init__(self, stabiliser: Controller | None, trip_rad: Array, motors: int) -> None:
-        self._stabiliser, self._trip_rad = stabiliser, trip_rad
+    def __init__(self, stabiliser: Controller | None, limit_rad: Array, motors: int) -> None:
+        self._stabiliser, self._limit_rad = stabiliser, limit_rad
         self.excitation_nm = np.zeros((0, motors))
 
     def reset(self) -> None:
         self._tick, self.tripped, self.ran_away = 0, False, False
-        self.set_band(0 * self._trip_rad, 0 * self._trip_rad)
+        self._band = self._around(0.0, 0.0, 1.0)
         self._outer = self._around(0.0, 0.0, np.inf)
         if self._stabiliser:
             self._stabiliser.reset()
@@ -148,8 +119,10 @@ class _Player:
     def open_band(self) -> None:
         self.tripped, self._band = False, self._around(0.0, 0.0, np.inf)
 
-    def set_band(self, low_rad: Array, high_rad: Array) -> None:
+    def set_band(self, low_rad: Array, high_rad: Array) -> Array:
+        """Gives the margin, which is less for an arm that is near its limit."""
         self._band = self._around(low_rad, high_rad, 1.0)
+        return self._band[1] - high_rad
 
     def step(self, reference_rad: Array, angle_rad: Array, applied_nm: Array) -> Any:
         angles, added_nm = angle_rad.tolist(), self.excitation_nm[self._tick]
@@ -168,7 +141,8 @@ class _Player:
     def _around(
         self, low_rad: Array | float, high_rad: Array | float, trips: float
     ) -> tuple[list[float], list[float]]:
-        margin_rad = trips * self._trip_rad
+        headroom_rad = self._limit_rad - np.maximum(np.abs(low_rad), np.abs(high_rad))
+        margin_rad = trips * np.minimum(TRIP_SHARE * self._limit_rad, 0.4 * headroom_rad)
         return (low_rad - margin_rad).tolist(), (high_rad + margin_rad).tolist()
 
 

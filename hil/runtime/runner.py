@@ -7,6 +7,7 @@ from hil.controllers.linear import Controller
 from hil.runtime.episode import Episode, Outcome
 from hil.runtime.homing import Homing
 from hil.runtime.loop import Loop
+from hil.runtime.retries import Retries
 from hil.tasks.goal import Ball
 from hil_bridge.backend import Backend
 from hil_safety.faults import Fault, RigError
@@ -26,6 +27,7 @@ class Runner:
     def __init__(self, loop: Loop, homing: Homing | None) -> None:
         """With no homing, the backend must be the simulator, which resets instantly."""
         self.loop, self.homing = loop, homing
+        self._retries = Retries(loop.backend)
 
     @classmethod
     def of(cls, design: Design, backend: Backend) -> "Runner":
@@ -62,17 +64,50 @@ class Runner:
                 outcome, clamped = "fault", loop.clamped_ticks - clamped
             if not homing and error.fault in _HARMLESS_IN_SIMULATION:
                 outcome, error = "aborted", None
-            elif error.fault in _FOR_THE_OPERATOR:
-                self._latch()
+            else:
+                self.latch_if_grave(error)
         recorded = loop.recorded()
         start, end = (len(recorded) if tick is None else tick for tick in (start, end))
         return Episode(ball, recorded, start, end, outcome, clamped, error)
+
+    def home(self) -> None:
+        """Bring the arm home, outside any episode. A fault raises, and so does Ctrl-C."""
+        Retries(self.loop.backend).call(self._home_once)
+        if self.interrupted:
+            raise KeyboardInterrupt
+
+    def recover(self, error: RigError | None) -> RigError | None:
+        """Call straight after each episode with its error. Gives the error that stands, if any.
+
+        A link fault let go of the arm in mid-swing, so it is cleared and the arm brought home.
+        """
+        interrupts = self.loop.interrupts.count
+        if interrupts > 1:  # stop at once
+            return error
+        standing = self._retries.after(error)
+        if error and not standing:
+            try:
+                Retries(self.loop.backend).call(self._home_once)
+            except RigError as failure:
+                standing = failure
+            self.loop.interrupts.count += interrupts
+        return standing
+
+    def _home_once(self) -> None:
+        if self.homing:
+            try:
+                with self.loop.armed(None, self.homing.most_ticks):
+                    self.homing.settle(self.loop)
+            except RigError as error:
+                self.latch_if_grave(error)
+                raise
 
     @property
     def interrupted(self) -> bool:
         """Whether Ctrl-C came during the last episode, even while it was homing."""
         return self.loop.interrupts.count > 0
 
-    def _latch(self) -> None:
-        with contextlib.suppress(RigError):  # it is disarmed already
-            getattr(self.loop.backend, "stop", lambda: None)()
+    def latch_if_grave(self, error: RigError) -> None:
+        if error.fault in _FOR_THE_OPERATOR:
+            with contextlib.suppress(RigError):  # it is disarmed already
+                getattr(self.loop.backend, "stop", lambda: None)()
