@@ -1,12 +1,22 @@
 """The user's own code, named as `module:attribute`."""
 
+import contextlib
 import importlib
 import operator
 import os
 import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from hil_safety.faults import InputError
+from hil_safety.faults import InputError, RigError
+
+_NOT_THE_USERS = (
+    f"{Path(__file__).parent}{os.sep}",
+    *map(sysconfig.get_path, ("stdlib", "purelib")),
+)
 
 
 def load(name: str) -> Any:
@@ -35,3 +45,18 @@ def choose(what: str, choice: Any, built_in: dict[str, str]) -> Any:
     if choice not in built_in and ":" not in choice:
         raise InputError(f"no {what} {choice!r}; use {', '.join(built_in)} or module:attribute")
     return load(built_in.get(choice, choice))
+
+
+@contextlib.contextmanager
+def blaming(what: str) -> Iterator[None]:
+    """Turn an error in the user's code into one line that says where it was raised."""
+    try:
+        yield
+    except (InputError, RigError):
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
+        place = f" at {Path(theirs[-1].filename).name}:{theirs[-1].lineno}" if theirs else ""
+        text = " ".join(str(error).split())
+        raise InputError(f"{what} raised {type(error).__name__}{place}: {text}") from error

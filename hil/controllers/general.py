@@ -4,17 +4,17 @@ import functools
 import json
 import math
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hil.controllers.compiled import Compiled
 from hil.controllers.convert import state_space, to_control
 from hil.tasks import Task
 from hil_safety.faults import InputError
-from hil_safety.jit import bind, entry
+from hil_safety.jit import entry
 from hil_safety.lanes import Array, Lanes, get, put
 from hil_safety.linear import System, advance, output, system
 from hil_sim.plant import Plant
@@ -23,7 +23,7 @@ MAX_FILE_BYTES = 64_000_000  # over 1,500 states
 
 
 @dataclass(frozen=True, eq=False)
-class StateSpaceController:
+class StateSpaceController(Compiled):
     """From [reference, angle] to the command. It is not told when its command was clamped."""
 
     a: Array
@@ -58,13 +58,8 @@ class StateSpaceController:
         return self.d.shape[1] // 2, len(self.d)
 
     def reset(self) -> None:
-        self._stepper[0].fill(0.0)
-
-    def step(self, reference_rad: Array, angle_rad: Array, applied_nm: Array) -> Array:
-        _, reference, angle, requested, call = self._stepper
-        reference[:], angle[:] = reference_rad, angle_rad
-        call()
-        return requested.copy()
+        super().reset()
+        self._law[1].fill(0.0)
 
     def plant(self) -> Plant:
         return Plant(self.a, self.b, self.c, self.d, self.period_s)
@@ -72,19 +67,17 @@ class StateSpaceController:
     def to_control(self) -> Any:
         return to_control(self.plant())
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Copies and worker processes get the data, not the compiled step."""
-        return type(self), (self.a, self.b, self.c, self.d, self.period_s)
+    def _kernel(self) -> tuple[Any, ...]:
+        return _step, *self._law
 
     @functools.cached_property
-    def _stepper(self) -> tuple[Lanes, Lanes, Lanes, Lanes, Callable[[], None]]:
-        law, (sensors, motors) = system(self.a, self.b, self.c, self.d), self.shape
-        work, reference, angle, out = map(np.zeros, (law.rows, sensors, sensors, motors))
-        return work, reference, angle, out, bind(_step, law, work, reference, angle, out)
+    def _law(self) -> tuple[System, Lanes]:
+        law = system(self.a, self.b, self.c, self.d)
+        return law, np.zeros(law.rows)
 
 
 @entry
-def _step(law: System, work: Lanes, reference: Lanes, angle: Lanes, out: Lanes) -> None:
+def _step(law: System, work: Lanes, reference: Lanes, angle: Lanes, _: Lanes, out: Lanes) -> None:
     for sensor in range(len(angle)):
         put(work, law.states + sensor, get(reference, sensor))
         put(work, law.states + len(angle) + sensor, get(angle, sensor))

@@ -41,7 +41,7 @@ class Youla:
             )
         self.paper_form = paper_form
         self.base = Base.bare(model) if paper_form else design.base
-        self.basis = _basis(design, rich, paper_form)
+        self.basis = choose_basis(design, rich, paper_form)
         reference, error = np.vsplit(np.eye(2 * model.outputs), 2)
         if paper_form:
             self.feedback_basis = self.basis
@@ -59,6 +59,7 @@ class Youla:
         feedback = np.zeros(self.shape, dtype=bool)
         feedback[:, -model.outputs * self.feedback_basis.terms :] = True
         self.is_feedback = feedback.ravel()
+        self.is_free = np.ones(self.initial.size, dtype=bool)  # the rest are held at zero
 
     def controller(self, parameters: Array) -> LinearController:
         if np.shape(parameters) != self.initial.shape:
@@ -135,7 +136,7 @@ def _radius(basis: Basis) -> float:
     return max((float(np.abs(np.linalg.eigvals(block)).max()) for block in blocks), default=0.0)
 
 
-def _basis(design: Design, rich: bool, paper_form: bool) -> Basis:
+def choose_basis(design: Design, rich: bool, paper_form: bool) -> Basis:
     table, period_s, ticks = design.task.controller, design.model.period_s, design.goal.ticks
     duration_s, poles = ticks * period_s, [complex(*pole) for pole in table.poles_rad_per_s]
     if table.basis == "poles":

@@ -4,11 +4,9 @@ import cma
 import numpy as np
 
 from hil.learning.learner import Problem
-from hil.learning.steps import model_steps
+from hil.learning.steps import FIRST_SPREAD, model_steps
 from hil.runtime.episode import Episode
 from hil_safety.lanes import Array
-
-FIRST_SPREAD = 0.05  # of each direction, in the units of `Steps`
 
 
 class Cma:

@@ -10,8 +10,7 @@ import types
 import typing
 from typing import Any, TypeVar
 
-from hil.controllers.linear import Controller, LinearController
-from hil_sim.plant import Plant
+from hil.controllers.linear import Controller
 
 # To store another kind, add it here. It is a dataclass or a named tuple whose annotated fields
 # are numbers, arrays, more such structures, `Controller`s, or tuples of these.
@@ -108,11 +107,3 @@ def _fields(kind: Any) -> dict[str, Any]:
     hints = typing.get_type_hints(kind)
     names = getattr(kind, "_fields", None) or [f.name for f in dataclasses.fields(kind) if f.init]
     return {name: hints[name] for name in names}
-
-
-def linear_plant(controller: Controller | None, feedback_only: bool = False) -> Plant | None:
-    """From [reference, angle] to the command, if the controller is one linear system."""
-    if isinstance(controller, LinearController):
-        return controller.plant(feedback_only)
-    plant = getattr(controller, "plant", None)
-    return plant() if callable(plant) else None

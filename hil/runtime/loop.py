@@ -43,12 +43,18 @@ class Loop:
         self._wiring = wire(no_system(self._motors, self._sensors), [], False)
 
     @contextlib.contextmanager
-    def armed(self, controller: Controller | None, most_ticks: int) -> Iterator[None]:
-        """Compile and allocate, then arm. However the block ends, the rig is disarmed."""
+    def armed(
+        self, controller: Controller | None, most_ticks: int, shared: bool = False
+    ) -> Iterator[None]:
+        """Compile and allocate, then arm. However the block ends, the rig is disarmed.
+
+        `shared` is for a block that runs the user's program: its priority and Ctrl-C stay as is.
+        """
         self._prepare(controller, most_ticks)
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self.interrupts.counted())
-            if not self.backend.info.lockstep:
+            if not shared:
+                stack.enter_context(self.interrupts.counted())
+            if not (shared or self.backend.info.lockstep):
                 stack.enter_context(realtime())
             stack.callback(self.backend.disarm)
             angle, applied, late = self.backend.arm(self.limits)
@@ -93,6 +99,16 @@ class Loop:
     def last_angles_rad(self, ticks: int) -> Array:
         rows = self._rows[self.elapsed_ticks - ticks : self.elapsed_ticks]
         return rows[:, 1 : 1 + self._sensors] * self._tick.rad_per_count
+
+    def latest(self) -> tuple[Array, Array]:
+        """The angle and the applied torque of the sample that is still to be answered."""
+        tick, edge = self._tick, 1 + self._sensors
+        angle, applied = tick.row[1:edge], tick.row[edge : edge + self._motors]
+        return angle * tick.rad_per_count, applied * tick.nm_per_count
+
+    def late_ticks(self, since: int) -> int:
+        """How many of the commands from that tick of this arming on were late."""
+        return int(self._rows[since + 1 : self.elapsed_ticks, 0].sum() + self._tick.row[0])
 
     def recorded(self) -> Ticks:
         """A copy of this arming's ticks."""
@@ -142,14 +158,17 @@ class Loop:
         start = bind(kernels.start_tick, tick)
         finish = bind(kernels.finish_tick, tick, self._command_counts)
         requested, status = tick.row[-self._motors :], tick.guarded.status
-        given = [
-            np.broadcast_to(a, a.shape)
-            for a in (tick.reference_rad, tick.angle_rad, tick.applied_nm)
-        ]
+        # Copies, as a controller that kept `angle_rad` for its derivative would see it change.
+        reference, angle, applied = (
+            tick.reference_rad.copy,
+            tick.angle_rad.copy,
+            tick.applied_nm.copy,
+        )
 
         def step() -> bool:
             start()
             try:
+                given = reference(), angle(), applied()
                 requested[:] = 0.0 if status[FAULT] else controller.step(*given)
             except Exception as error:
                 raise RigError(

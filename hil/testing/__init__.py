@@ -1,11 +1,14 @@
-"""Test your own controller or backend. The strategies need `pip install hil[testing]`."""
+"""Test your own controller or backend. It needs `pip install hil[testing]`."""
 
+from hil.testing.conformance import check_backend, check_controller
 from hil.testing.stability import assert_robustly_stable, assert_stable
 from hil.testing.strategies import plants, q_parameters, rigs, task_around
 
 __all__ = [
     "assert_robustly_stable",
     "assert_stable",
+    "check_backend",
+    "check_controller",
     "plants",
     "q_parameters",
     "rigs",

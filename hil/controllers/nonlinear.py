@@ -1,0 +1,152 @@
+"""A nonlinear Q: a small recurrent network that contracts, whatever its parameters are.
+
+    x' = x + rates (s(A x + B W e + R r) - x)       s(z) = z / (1 + |z|)
+    command = base controller + Qr r + C x'
+
+For two runs, let V be the sum of (their difference in x)^2 / rates. As s has a slope of at most 1
+and a square is convex, V' - V <= -|dx|^2 + (|A| |dx| + |B| |d W e|)^2. So with |A| < 1 the network
+contracts, and its incremental gain from W e is at most |C| |B| / (1 - |A|).
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hil.controllers.certificate import Certificate
+from hil.controllers.design import Design
+from hil.controllers.linear import LinearController
+from hil.controllers.shaping import Front, Shaped, Shaper, shaped_step, small_gain
+from hil.controllers.youla import CERTIFIED_GAIN, Youla
+from hil_safety.faults import InputError
+from hil_safety.jit import entry
+from hil_safety.lanes import Array
+
+UNITS = 3
+CONTRACTION = 0.9  # the bound on |A|
+REFERENCE_GAIN = 8.0  # the bound on |R|, for the largest target
+OUTPUT_GAIN = 4.0  # the bound on |C|, in torque limits
+SPREAD = 0.05  # of the first trials, in each of the network's parameters
+
+
+class Network(NamedTuple):
+    rates: Array
+    recurrent: Array  # A
+    from_innovation: Array  # B
+    from_reference: Array  # R
+    to_torque: Array  # C
+
+    def gain(self) -> float:
+        """The bound on the incremental gain from W e to the torque."""
+        spare = 1 - _norm(self.recurrent)
+        if not (spare > 0 and ((self.rates > 0) & (self.rates <= 1)).all()):
+            return np.inf
+        return _norm(self.to_torque) * _norm(self.from_innovation) / spare
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkController(Shaped):
+    network: Network
+
+    def parts(self) -> tuple[LinearController, Shaper, float]:
+        return self.linear, self.shaper, self.network.gain()
+
+    def reset(self) -> None:
+        super().reset()
+        self._state.fill(0.0)
+
+    def _kernel(self) -> tuple[Any, ...]:
+        return _step, self._front, self.network, self._state
+
+    @functools.cached_property
+    def _state(self) -> Array:
+        """x, and where each unit is heading."""
+        return np.zeros((2, len(self.network.rates)))
+
+
+class Nonlinear:
+    """Its parameters are Qr's weights, then A, B, R and C before each is brought within bounds."""
+
+    def __init__(self, design: Design, rich: bool = False, units: int = UNITS) -> None:
+        self.design, self._youla = design, Youla(design, paper_form=False)
+        self._shaper, (sensors, motors) = Shaper.of(design), design.task.shape
+        self._shapes = (units, units), (units, sensors), (units, sensors), (motors, units)
+        self._rates = 1 - np.exp(-np.geomspace(16, 2, units) / design.swing_ticks)
+        # With C zero it starts as the base controller, but each unit already hears its inputs.
+        heard = np.tile(np.linspace(0.5, 0.15, units)[:, None] / sensors, sensors)
+        own = [np.zeros(units * units), *[heard.ravel()] * 2, np.zeros(motors * units)]
+        self._linear_count = int(np.count_nonzero(~self._youla.is_feedback))
+        self.initial = np.concatenate([np.zeros(self._linear_count), *own])
+        self.spread = np.full(self.initial.size - self._linear_count, SPREAD)
+
+    def controller(self, parameters: Array) -> NetworkController:
+        if np.shape(parameters) != self.initial.shape or not np.isfinite(parameters).all():
+            raise InputError(f"expected {self.initial.size} finite parameters")
+        weights = self._youla.initial.copy()
+        weights[~self._youla.is_feedback] = parameters[: self._linear_count]
+        network = self._network(parameters[self._linear_count :])
+        return NetworkController(self._youla.controller(weights), self._shaper, network)
+
+    def certify(self, parameters: Array) -> Certificate:
+        if not np.isfinite(parameters).all():
+            return Certificate(np.inf, np.inf)
+        q_gain = self._network(parameters[self._linear_count :]).gain()
+        radius = self._youla.certify(self._youla.initial).nominal_radius
+        return Certificate(radius, small_gain(self.design.envelope, self._shaper, q_gain))
+
+    def project(self, parameters: Array) -> Array:
+        """Every value is certified."""
+        return parameters
+
+    def sensitivity(self) -> tuple[Array, Array]:
+        """Of Qr's weights. The network's parameters have a `spread` instead."""
+        angle, torque = self._youla.sensitivity()
+        return angle[~self._youla.is_feedback], torque[~self._youla.is_feedback]
+
+    def _network(self, parameters: Array) -> Network:
+        ends = np.cumsum([rows * columns for rows, columns in self._shapes])
+        blocks = zip(np.split(parameters, ends[:-1]), self._shapes, strict=True)
+        a, b, r, c = (_in_unit_ball(block.reshape(shape)) for block, shape in blocks)
+        limits = self.design.limits
+        a, c = CONTRACTION * a, OUTPUT_GAIN * c * np.array(limits.torque_nm)[:, None]
+        b *= CERTIFIED_GAIN * (1 - _norm(a)) / max(_norm(c), 0.1 * max(limits.torque_nm))
+        target = np.abs(self.design.goal.target_range_rad).max(axis=1)
+        r *= REFERENCE_GAIN / np.where(target > 0, target, limits.angle_rad)
+        return Network(self._rates, a, b, r, c)
+
+
+def _norm(matrix: Array) -> float:
+    return float(np.linalg.norm(matrix, 2)) if np.isfinite(matrix).all() else np.inf
+
+
+def _in_unit_ball(matrix: Array) -> Array:
+    """M / sqrt(1 + |M|^2), which does not overflow for any finite M."""
+    largest = max(1.0, float(np.abs(matrix).max()))
+    return np.asarray(matrix / largest / np.hypot(1 / largest, _norm(matrix / largest)))
+
+
+@entry
+def _step(
+    front: Front,
+    network: Network,
+    state: Array,
+    reference: Array,
+    angle: Array,
+    applied: Array,
+    requested: Array,
+) -> None:
+    shaped_step(front, reference, angle, applied, requested)
+    units, drives, shaped = state[0], state[1], front.lagged[-1]
+    for unit in range(len(units)):
+        drive = 0.0
+        for other in range(len(units)):
+            drive += network.recurrent[unit, other] * units[other]
+        for sensor in range(len(angle)):
+            drive += network.from_innovation[unit, sensor] * shaped[sensor]
+            drive += network.from_reference[unit, sensor] * reference[sensor]
+        drives[unit] = drive / (1.0 + abs(drive))
+    for unit in range(len(units)):
+        units[unit] += network.rates[unit] * (drives[unit] - units[unit])
+        for motor in range(len(requested)):
+            requested[motor] += network.to_torque[motor, unit] * units[unit]
