@@ -77,14 +77,3 @@ def terms(run: Run) -> dict[str, Array]:
         for name, value in entry["terms"].items():
             table[name][index] = value
     return dict(table)
-
-
-def round_trips(run: Run) -> tuple[Array, Array]:
-    """Times from a sample to its command in microseconds, rounded up, and how often each came."""
-    counts: collections.Counter[int] = collections.Counter()
-    for entry in run.frames.each(Kind.EPISODE):
-        if trips := entry["round_trips"]:
-            times_us = (trips["bins"].astype(int) + 1) * trips["bin_us"]
-            counts.update(dict(zip(times_us.tolist(), trips["counts"].tolist(), strict=True)))
-    times, often = np.array(sorted(counts.items()), dtype=float).reshape(-1, 2).T
-    return times, often

@@ -15,11 +15,11 @@ import tomli_w
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hil.controllers.own import linear_law
 from hil.controllers.rigs import RigSet
 from hil.records import analysis, charts
 from hil.records.frames import Kind
 from hil.records.picture import first_and
-from hil.records.plain import linear_plant
 from hil.records.run import Run
 from hil.records.verdict import counted, verdict
 from hil.runtime.episode import Episode
@@ -148,7 +148,8 @@ def _margins(run: Run) -> Section:
             section.notes.append(f"The certificate of the last controller that ran: {certificate}.")
         else:
             section.notes.append("The task states no uncertainty, so only the model is certified.")
-    plant = linear_plant(run.stored_controller(), feedback_only=True)
+    controller = run.stored_controller()
+    plant = linear_law(controller, run.task) if controller else None
     nominal = plant and analysis.margins(run.task.plant(), plant)
     if not (plant and nominal):
         why = "is unstable on the model" if plant else "is not one linear system on record"
@@ -179,17 +180,16 @@ def _margins(run: Run) -> Section:
 
 def _timing(run: Run) -> Section:
     section, summary, period_us = Section("Timing"), run.summary, 1e6 * run.task.period_s
-    (times_us, counts), facts = analysis.round_trips(run), run.facts[run.facts["ticks"] > 0]
+    (times_us, counts), facts = run.round_trips, run.facts[run.facts["ticks"] > 0]
     section.rows = [("Period", f"{period_us:g} µs"), ("Ticks", f"{summary['ticks']:,}")]
     section.rows.append(("Late ticks", f"{summary['late_ticks']:,}"))
     if counts.any() and not run.rig.lockstep:
         section.notes.append("From each sample to its command, as the rig measured it.")
         with section.chart("A histogram of round trips") as axes:
             charts.histogram(axes, times_us, counts, "ticks in time", period_us)
-        reached = np.cumsum(counts) / (counts.sum() + summary["late_ticks"])
         for name, share in ("Median", 0.5), ("99th percentile", 0.99), ("99.9th percentile", 0.999):
-            within = times_us[reached >= share]
-            section.rows.append((name, f"{within[0]:g} µs" if len(within) else "late"))
+            within_us = run.round_trip_us(share)
+            section.rows.append((name, f"{within_us:g} µs" if within_us else "late"))
     elif len(facts):
         why = "waited for each command" if run.rig.lockstep else "does not time its round trips"
         section.notes.append(f"The backend {why}, so this is each episode's mean time for a tick.")

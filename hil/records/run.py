@@ -1,6 +1,7 @@
 """A run folder, read back."""
 
 import bisect
+import collections
 import functools
 import logging
 import os
@@ -150,6 +151,26 @@ class Run:
         return self.frames.read(Kind.END, -1) if ends and ends[-1] > sittings[-1] else None
 
     @functools.cached_property
+    def round_trips(self) -> tuple[Array, Array]:
+        """Microseconds from a sample to its command, rounded up, and how often each came."""
+        counts: collections.Counter[int] = collections.Counter()
+        with self.frames.understood():
+            for entry in () if self.rig.lockstep else self.frames.each(Kind.EPISODE):
+                if trips := entry["round_trips"]:
+                    us = (trips["bins"].astype(int) + 1) * trips["bin_us"]
+                    counts.update(dict(zip(us.tolist(), trips["counts"].tolist(), strict=True)))
+        times, often = np.array(sorted(counts.items()), dtype=float).reshape(-1, 2).T
+        return times, often
+
+    def round_trip_us(self, share: float) -> float | None:
+        """What this share of all ticks kept within. None if too many were late, or none timed."""
+        times_us, counts = self.round_trips
+        within = times_us[
+            np.cumsum(counts) >= share * (counts.sum() + self.facts["late_ticks"].sum())
+        ]
+        return float(within[0]) if len(within) else None
+
+    @functools.cached_property
     def summary(self) -> dict[str, Any]:
         facts, costs = self.facts, self.costs[np.isfinite(self.costs)].tolist()
         return {
@@ -160,6 +181,8 @@ class Run:
             "faults": int(facts["fault"].sum()),
             "ticks": int(facts["ticks"].sum()),
             "late_ticks": int(facts["late_ticks"].sum()),
+            "round_trip_median_us": self.round_trip_us(0.5),
+            "round_trip_p99_us": self.round_trip_us(0.99),
             "first_cost": costs[0] if costs else None,
             "best_cost": min(costs, default=None),
             "final_cost": costs[-1] if costs else None,

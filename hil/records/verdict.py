@@ -41,6 +41,10 @@ def verdict(run: Run) -> Verdict:
             counted(summary["faults"], "fault"), **summary
         )
     )
+    if median_us := summary["round_trip_median_us"]:
+        p99_us = summary["round_trip_p99_us"]
+        tail = f"99% were within {p99_us:g} us" if p99_us else "over 1% were late"
+        details.append(f"A round trip took {median_us:g} us at the median; {tail}.")
     if ending and ending["reason"] == "done":
         troubles = ("unstable_episodes", "aborted_episodes", "faults")
         clean = not any(summary[key] for key in troubles)
