@@ -11,7 +11,12 @@ from pathlib import Path
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, metavar="RUN")
-    add("--parameterization", metavar="MODULE:ATTRIBUTE", help="if the controller is your own code")
+    add(
+        "--parameterization",
+        "--controller",
+        metavar="MODULE:ATTRIBUTE",
+        help="as it was given to `hil learn` or `hil run`, if the controller is your own code",
+    )
     add("--json", action="store_true", help="print the result as one JSON object")
 
 

@@ -7,7 +7,11 @@ from pathlib import Path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("controller", type=Path, metavar="CONTROLLER", help="a run folder, or a controller.json")
+    add(
+        "controller",
+        metavar="CONTROLLER",
+        help="a run folder, a controller.json or module:attribute",
+    )
     add(
         "task", nargs="?", metavar="TASK", help="a TOML file or a shipped task (default: the run's)"
     )

@@ -2,21 +2,20 @@
 
 import functools
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from hil import plugins
+from hil.controllers import own
 from hil.controllers.certificate import Certificate
 from hil.controllers.design import Design
-from hil.controllers.general import StateSpaceController
 from hil.controllers.linear import Controller
 from hil.learning.learn import learn
 from hil.learning.learner import Problem
-from hil.records.plain import linear_plant
 from hil.records.run import Run
 from hil.runtime.episode import Episode
-from hil.tasks import Task, TaskSource, load_task
+from hil.tasks import TaskSource, load_task
 from hil_safety.faults import InputError
 from hil_safety.lanes import Array
 
@@ -27,46 +26,42 @@ def run(
     """Run a controller without learning. The options are those of `hil.learn`.
 
     `controller` is a run or its folder, whose task is the default; or, with a task, an exported
-    controller.json, a python-control system or a controller object.
+    controller.json, a python-control system, a controller object or its `module:attribute`.
     """
-    if isinstance(controller, str | os.PathLike) and not Path(controller).is_file():
-        if not Path(controller).exists():
-            raise InputError(f"{controller}: no such run folder or controller file")
-        controller = Run(controller)
-    if isinstance(controller, Run):
-        controller, task = controller.controller, controller.task if task is None else task
-    if task is None:
+    if isinstance(controller, str | os.PathLike):
+        controller = _found(os.fspath(controller))
+    if task is None and not isinstance(controller, Run):
         raise InputError("a controller that is not a run needs a TASK, which gives the limits")
-    task = load_task(task)
-    form = functools.partial(Fixed, _fitted(controller, task))
+    task = controller.task if task is None else load_task(task)
+    if isinstance(controller, Run):
+        if (controller.task.period_s, controller.task.shape) != (task.period_s, task.shape):
+            raise InputError(f"{controller.folder} has another period or other axes than the task")
+        controller = controller.controller
+    form = functools.partial(Fixed, own.adopt(controller, task))
     return learn(task, parameterization=form, learner=Keep, episodes=episodes, **options)
 
 
-def _fitted(controller: Any, task: Task) -> Controller:
-    if not hasattr(controller, "reset"):
-        return StateSpaceController.of(controller, task)
-    if plant := linear_plant(controller):
-        StateSpaceController.of(plant, task)  # which checks its period, its axes and its numbers
-    fitted: Controller = controller
-    return fitted
+def _found(name: str) -> Any:
+    if os.path.exists(name):
+        return Run(name) if os.path.isdir(name) else name
+    if not plugins.names_code(name):
+        raise InputError(f"{name}: no such run folder or controller file")
+    return plugins.load(name)
 
 
 class Fixed:
     """A parameterization with no parameters."""
 
     def __init__(self, controller: Controller, design: Design, rich: bool = False) -> None:
-        plant = linear_plant(controller)
-        if plant is None:
-            raise InputError("only a linear controller can be certified, so this one was not run")
         self.initial: Array = np.zeros(0)
-        self._controller, self._certificate = controller, design.envelope.certify(plant)
-        if not self._certificate.holds:
+        self._controller, self._certificate = controller, own.certify(controller, design)
+        if self._certificate and not self._certificate.holds:
             raise InputError(f"the controller was not run, as {self._certificate}")
 
     def controller(self, parameters: Array) -> Controller:
         return self._controller
 
-    def certify(self, parameters: Array) -> Certificate:
+    def certify(self, parameters: Array) -> Certificate | None:
         return self._certificate
 
     def project(self, parameters: Array) -> Array:

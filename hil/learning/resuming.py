@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from hil import plugins
-from hil.controllers import forms
+from hil.controllers import forms, own
 from hil.controllers.design import Design
 from hil.controllers.linear import Controller
 from hil.learning import learner as learners
@@ -41,7 +41,8 @@ def choices(run: Run, parameterization: Any, learner: Any, cost: Any) -> Choices
 def chosen_again(run: Run, what: str, given: Any, built_in: Container[str]) -> Any:
     """The run's own choice. If that is the user's code, it must be the user who names it."""
     recorded = run.header[what]
-    if given is not None and code_name(given) != recorded:
+    is_code = isinstance(given, str) and given != recorded and plugins.names_code(given)
+    if given is not None and code_name(plugins.load(given) if is_code else given) != recorded:
         used = recorded or "the task's own"
         raise InputError(f"{run.folder}: its {what} is {used}, not {code_name(given)}")
     if given is None and recorded is not None and recorded not in built_in:
@@ -104,16 +105,24 @@ def catch_up(run: Run, session: Session, recorder: Recorder) -> None:
             session.backend.restore(run.frames.read(Kind.EPISODE, -1)["simulator"])
 
 
-def own_controllers(run: Run, parameterization: Any) -> Callable[[Array], Controller]:
-    """For replay: from parameters to a controller that is the user's code, made on first use."""
+def own_controllers(run: Run, given: Any) -> Callable[[Array], Controller]:
+    """For replay: from parameters to a controller that is the user's code, loaded on first use.
+
+    `given` is the run's parameterization or, if it did not learn, its controller.
+    """
 
     @functools.cache
-    def form() -> forms.Parameterization:
-        choice = chosen_again(run, "parameterization", parameterization, forms.BUILT_IN)
-        design = Design(run.task, run.rig, homes=not run.sitting["simulated"])
-        return forms.make_form(choice, design, run.header["rich"])
+    def maker() -> Callable[[Array], Controller]:
+        if run.header["learns"]:
+            choice = chosen_again(run, "parameterization", given, forms.BUILT_IN)
+            design = Design(run.task, run.rig, homes=not run.sitting["simulated"])
+            return forms.make_form(choice, design, run.header["rich"]).controller
+        if given is None:
+            raise _unnamed(run, "controller", run.learned["controller"]["data"]["name"])
+        controller = own.adopt(plugins.choose("controller", given, {}), run.task)
+        return lambda parameters: controller
 
-    return lambda parameters: form().controller(parameters)
+    return lambda parameters: maker()(parameters)
 
 
 def _unnamed(run: Run, what: str, name: str) -> InputError:

@@ -202,7 +202,7 @@ def _grouped(values: Array) -> tuple[Array, Array, Array, Array]:
     groups = np.pad(values, (0, -len(values) % size), constant_values=np.nan).reshape(-1, size)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # an empty group
         low, middle, high = (f(groups, axis=1) for f in (np.nanmin, np.nanmedian, np.nanmax))
-    return np.arange(len(groups)) * size + (size - 1) / 2, low, middle, high
+    return np.asarray(np.arange(len(groups)) * size + (size - 1) / 2), low, middle, high
 
 
 def _db(gains: Array) -> Array:

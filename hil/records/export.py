@@ -12,7 +12,6 @@ import numpy as np
 import pydantic_core
 
 from hil.records.frames import Kind
-from hil.records.plain import linear_plant
 from hil.records.run import Run, columns
 from hil_safety.faults import InputError
 
@@ -88,7 +87,7 @@ def _episodes(run: Run, file: BinaryIO) -> None:
 
 def _matrices(run: Run) -> dict[str, Any]:
     """The learned controller as one linear system, if it is one."""
-    plant = linear_plant(run.stored_controller())
+    plant = getattr(run.stored_controller(), "plant", lambda: None)()
     return {key: getattr(plant, key) for key in ("period_s", *"abcd")} if plant else {}
 
 

@@ -51,7 +51,7 @@ class Recorder:
             "round_trips": self._timing and self._round_trips_since(),
             "simulator": backend.snapshot() if isinstance(backend, Simulator) else None,
         }
-        controller = stored(session.form.controller(episode.parameters))
+        controller = stored(session.last_controller)
         ticks = ticks_entry(episode, backend.info) | {"controller": controller}
         self.writer.append((Kind.TICKS, ticks), (Kind.EPISODE, entry))
 

@@ -6,7 +6,7 @@ Nothing is designed again, as design differs in its last bits between machines. 
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -97,6 +97,11 @@ def _compare(episode: Episode, again: Ticks) -> Difference | None:
     return min(found, key=lambda difference: difference.tick, default=None)
 
 
+def _rows(table: Array) -> Iterator[tuple[int, ...]]:
+    """One at a time: thousands of lists at once keep the garbage collector busy."""
+    return zip(*table.T.tolist(), strict=True)
+
+
 class _Playback:
     """A backend that gives the samples of `ticks`, whatever it is told."""
 
@@ -106,11 +111,12 @@ class _Playback:
         self.info = dataclasses.replace(rig, lockstep=True)
 
     def arm(self, limits: Limits) -> Sample:
-        angle = np.rint(self.ticks.angle_rad / self.info.rad_per_count).tolist()
-        applied = np.rint(self.ticks.applied_nm / self.info.nm_per_count).tolist()
+        angle = np.rint(self.ticks.angle_rad / self.info.rad_per_count)
+        applied = np.rint(self.ticks.applied_nm / self.info.nm_per_count)
         # A row's applied torque came with the next sample. The last sample's angle was not used.
-        self._samples = map(Sample, [*angle[1:], angle[-1]], applied, self.ticks.late.tolist())
-        return Sample(angle[0], [0] * len(applied[0]), False)
+        angles, torques = _rows(np.vstack([angle[1:], angle[-1:]])), _rows(applied)
+        self._samples = map(Sample, angles, torques, self.ticks.late.tolist())
+        return Sample(angle[0].tolist(), [0] * applied.shape[1], False)
 
     def exchange(self, torque_counts: Sequence[int], episode_tick: int) -> Sample:
         return next(self._samples)
