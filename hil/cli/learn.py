@@ -13,7 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("task", nargs="?", metavar="TASK", help="a TOML file or a shipped task (default: lab)")
     add("--backend", help="sim (default), a serial port, ipc://PATH or tcp://HOST:PORT")
-    add("--parameterization", metavar="P", help="youla (default) or paper-youla")
+    forms = "youla (default), direct, state-feedback, lqr-weights, paper-youla or module:attribute"
+    add("--parameterization", metavar="P", help=forms)
     add("--learner", metavar="L", help="trajectory (default), reinforce, cma or module:attribute")
     add("--cost", metavar="MODULE:ATTRIBUTE", help="your own function of an episode")
     add(

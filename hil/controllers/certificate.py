@@ -110,15 +110,19 @@ class Envelope:
 
     def _sampled_radius(self, controller: Plant) -> float:
         model, worst = self.base.model, 0.0
-        for factor in POLE_TEST_GAINS:
-            for rig in self.rigs.samples:
-                loop = closed_loop(with_gain(rig, factor), controller)
-                worst = max(worst, loop.radius)
-                if worst >= 1:
-                    return worst
-                if not unmodelled_gain(self.rigs, loop, model.outputs, model.inputs) < 1:
-                    return np.inf
+        for place, rig in enumerate(self._suspects):
+            loop = closed_loop(rig, controller)
+            worst = max(worst, loop.radius)
+            if worst < 1 and not unmodelled_gain(self.rigs, loop, model.outputs, model.inputs) < 1:
+                worst = np.inf
+            if worst >= 1:
+                self._suspects.insert(0, self._suspects.pop(place))  # it may rule out the next, too
+                break
         return worst
+
+    @functools.cached_property
+    def _suspects(self) -> list[Plant]:
+        return [with_gain(rig, factor) for factor in POLE_TEST_GAINS for rig in self.rigs.samples]
 
 
 def _band(angles: Array) -> NDArray[np.intp]:

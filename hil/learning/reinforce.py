@@ -3,7 +3,7 @@
 import numpy as np
 
 from hil.learning.learner import Problem
-from hil.learning.steps import model_steps
+from hil.learning.steps import Steps, model_steps
 from hil.runtime.episode import Episode
 from hil_safety.lanes import Array
 
@@ -17,10 +17,15 @@ class Reinforce:
     default_episodes = 400
 
     def __init__(
-        self, problem: Problem, rate: float = RATE, perturbation: float = PERTURBATION
+        self,
+        problem: Problem,
+        rate: float = RATE,
+        perturbation: float = PERTURBATION,
+        steps: Steps | None = None,
     ) -> None:
+        """`steps` saves working them out again for each of many learners of one form."""
         self._form, self._random = problem.form, problem.generator()
-        self._directions, self._task_cost = model_steps(problem)
+        self._directions, self._task_cost = steps or model_steps(problem)
         self._rate, self._perturbation = rate, perturbation
         self.best = self._last_finished = np.array(problem.form.initial, dtype=float)
         self._noise = np.zeros(self._directions.shape[1])

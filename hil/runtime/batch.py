@@ -36,9 +36,9 @@ class Results(NamedTuple):
 class Batch:
     """Episodes from rest. All see the same sensor noise, which makes their costs comparable."""
 
-    def __init__(self, task: Task, seed: int = 0) -> None:
+    def __init__(self, task: Task, seed: int = 0, design: Design | None = None) -> None:
         truth = task.truth()
-        self.design = design = Design(task, truth.info())
+        self.design = design = design or Design(task, truth.info())
         self.goal, self.truth, self.seed = design.goal, truth, seed
         self.guard, self.physics = design.guard, truth.physics(seed)
         self._packs: dict[int, _Pack] = {}
