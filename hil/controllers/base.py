@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.linalg
@@ -86,8 +86,10 @@ def unmodelled_gain(rigs: RigSet, loop: Plant, sensors: int, motors: int) -> flo
 
 def design_base(model: Plant, rigs: RigSet, limits: Limits, name: str) -> Base:
     """The damper with the least worst-case energy of angle and torque after a push."""
-    # A rig that is not stable by itself may be lost if its damper saturates.
-    allowed = STRENGTHS if model.radius < 1 - 1e-9 else STRENGTHS[STRENGTHS <= 1]
+    # A damper that saturates may lose a rig that is not stable, and one that lags may pump any.
+    may_saturate = model.radius < 1 - 1e-9 and not limits.torque_rate_nm_per_s
+    allowed = STRENGTHS if may_saturate else STRENGTHS[STRENGTHS <= 1]
+    limits = _within_rate(model, limits)
     regulators = gains(regulator, model, limits, allowed)
     estimators = gains(estimator, model, limits, STRENGTHS)
     candidates = [Base(model, *pair) for pair in itertools.product(regulators, estimators)]
@@ -104,6 +106,16 @@ def design_base(model: Plant, rigs: RigSet, limits: Limits, name: str) -> Base:
         f"{name}: no base controller was found that damps every rig within [uncertainty]; "
         "narrow it, or check [model]"
     )
+
+
+def _within_rate(model: Plant, limits: Limits) -> Limits:
+    """With the torque that its rate limit leaves at the frequency where the rig moves fastest."""
+    if not limits.torque_rate_nm_per_s:
+        return limits
+    angles = np.r_[GRID[1:], around(model.poles)]
+    fastest = angles[np.argmax(angles * gain(model.response(np.exp(1j * angles))))]
+    reachable = np.array(limits.torque_rate_nm_per_s) * model.period_s / fastest
+    return replace(limits, torque_nm=tuple(np.minimum(limits.torque_nm, reachable).tolist()))
 
 
 def gains(

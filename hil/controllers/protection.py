@@ -40,7 +40,7 @@ def plain_guard(limits: Limits, period_s: float) -> Guard:
         np.array(limits.angle_rad, dtype=float),
         nothing,
         np.zeros((motors, 0)),
-        Lookout(nothing, rows, rows, rows, 0, 0, each, 0.0, each, each),
+        Lookout(nothing, rows, rows, rows, 0, 0, each, 0.0, each, each, rows),
         True,
     )
 
@@ -57,10 +57,11 @@ def full_guard(base: Base, limits: Limits, rad_per_count: Array, swing_ticks: in
     seen = np.hstack([model.c, model.d]) / (USABLE * angle_limit[:, None])
     power = np.linalg.matrix_power
     driven = [seen @ power(held, ticks) for ticks in (0, hold_ticks // 2, hold_ticks)]
+    speeding = np.zeros((0, len(held)))
     if limits.speed_rad_per_s:
         scale = angle_limit / np.array(limits.speed_rad_per_s) / model.period_s
         step = scale[:, None] * seen @ (held - np.eye(len(held)))
-        driven += [step, step @ power(held, min(hold_ticks, 4))]
+        speeding = np.vstack([step, step @ power(held, min(hold_ticks, 4))])
     released, seen_state = state @ power(held, hold_ticks), seen[:, : model.states]
     coasting = ringing = np.zeros((model.outputs, 0, len(held)))
     if can_coast:
@@ -82,6 +83,7 @@ def full_guard(base: Base, limits: Limits, rad_per_count: Array, swing_ticks: in
         float(np.exp(-1 / (DOUBT_SWINGS * swing_ticks))),
         0.02 * angle_limit + 8 * kick + 4 * rad_per_count,
         0.02 * angle_limit / STOPPING_TICKS + kick + 2 * rad_per_count,
+        speeding,
     )
     return plain_guard(limits, model.period_s)._replace(
         damper=observer_system(model, base.correction),

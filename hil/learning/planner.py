@@ -22,6 +22,7 @@ RIDGE = 1e-7  # of a coefficient that alone would reach the torque limit
 FEEDBACK_RIDGE = 1e-6  # of one that alone would cancel a torque disturbance
 HARD_PRICE = 100.0
 MARGIN_PRICE = 0.03  # of a coefficient that alone would use up the certificate, in present costs
+STEP_PRICE = 0.1  # of changing the torque by `saturation_nm` throughout, in present costs
 FEEDBACK_EPISODES = 3  # it takes this many to see what does not repeat
 
 
@@ -78,6 +79,7 @@ class Planner:
             )
             unknowns.append(_Part(change, 1 / len(belief.leftovers), no_target))
         curvature, slope, cost = self._quadratic(parameters, parts + unknowns)
+        curvature += STEP_PRICE * cost * self._torque_change(centre)
         if len(belief.leftovers) < FEEDBACK_EPISODES:
             curvature += np.diag(1e9 * self._ridge * self._form.is_feedback)
         tools = self._watcher, self._spectra
@@ -113,6 +115,14 @@ class Planner:
         # Feedback has to earn the stability margin that it takes.
         ridge = self._ridge + MARGIN_PRICE * cost * self._margin_used**2 * self._form.is_feedback
         return curvature + np.diag(ridge), slope + ridge * parameters, cost + ridge @ parameters**2
+
+    def _torque_change(self, centre: Response) -> Array:
+        """Its mean square. Unpriced, a step buys luck on the few drawn rigs with wild torques."""
+        slopes = self._spectra.to_time(centre.slopes[:, self._sensors :])
+        rows = (slopes / self._form.design.goal.prices.saturation_nm[:, None]).reshape(
+            len(slopes), -1
+        )
+        return np.asarray(rows @ rows.T / self._spectra.ticks)
 
     def _solve(
         self, curvature: Array, slope: Array, constraints: Constraints

@@ -45,7 +45,7 @@ class Responses:
     def predict(
         self, parameters: Array, rig: Rig, target_rad: Array, slopes: bool = False
     ) -> Response:
-        """With no target, the slopes are of the feedback part alone, and the rest are zero."""
+        """With no target, only the feedback part has slopes, and the rest are left out."""
         motors, sensors = self._form.shape[0], self._sensors
         weights = parameters.reshape(self._form.shape)
         q = np.tensordot(weights[:, :, None] * self._mixes, self._terms, (1, 0))

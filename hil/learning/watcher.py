@@ -11,7 +11,7 @@ from hil.learning.response import apply
 from hil_safety.guard import Guard
 from hil_safety.jit import entry
 from hil_safety.lanes import Array
-from hil_safety.lookout import Lookout, reach
+from hil_safety.lookout import Lookout, largest, reach
 from hil_sim.plant import Complex
 
 
@@ -67,4 +67,5 @@ class Watcher:
 @entry
 def _fill_reaches(lookout: Lookout, work: Array, reaches: Array) -> None:
     for row in range(len(work)):
-        reaches[row] = reach(lookout, work[row])
+        speed = largest(lookout, lookout.speeding, work[row])
+        reaches[row] = max(reach(lookout, work[row]), speed)

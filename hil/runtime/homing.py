@@ -31,9 +31,14 @@ class Homing(NamedTuple):
         slowest = max(design.base.around(rig).radius for rig in design.rigs.corners)
         decay_ticks = min(10 / (1 - slowest), 2 * LONGEST_HOMING_S / design.model.period_s)
         count = design.rad_per_count
+        limits = design.limits
+        # The fade's steepest slope is 1.9 times its mean, and the arm may overshoot that.
+        spans = zip(limits.angle_rad, limits.speed_rad_per_s, strict=False)
+        ramps = zip(limits.torque_nm, limits.torque_rate_nm_per_s, strict=False)
+        fade_s = max((2.5 * size / rate for size, rate in (*spans, *ramps)), default=0.0)
         return cls(
             window,
-            2 * window,
+            max(2 * window, round(min(fade_s, LONGEST_HOMING_S) / design.model.period_s)),
             (30 + round(decay_ticks / window)) * window,
             settled + count / 2,
             OFFSET_PER_SETTLED * settled + count,
@@ -47,7 +52,7 @@ class Homing(NamedTuple):
         """True once settled, and False on a second Ctrl-C. Growth or the timeout raises."""
         if fade and not loop.home(self.fade_ticks, self.fade_ticks):
             return False
-        least = np.inf
+        least = last = np.inf
         for _ in range(self.timeout_ticks // self.window_ticks):
             if not loop.home(self.window_ticks):
                 return False
@@ -56,7 +61,8 @@ class Homing(NamedTuple):
                 return True
             if size > max(1, GROWTH * least):
                 raise RigError(Fault.GROWING_MOTION)
-            least = min(least, size)
+            # One window may catch only the quiet part of a swing; two in a row cannot.
+            least, last = min(least, max(last, size)), size
         seconds = self.timeout_ticks * loop.backend.info.period_s
         raise RigError(Fault.NOT_SETTLED, f"waited {seconds:.3g} s")
 

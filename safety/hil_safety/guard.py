@@ -19,6 +19,7 @@ from hil_safety.lookout import (
     allowance,
     follow_sensor,
     is_frozen,
+    largest,
     reach,
     watch,
 )
@@ -116,10 +117,12 @@ def _look_ahead(guard: Guard, state: GuardState) -> None:
     for motor in range(motors):
         put(work, first + motor, get(state.command_nm, motor))
     needed, allowed = reach(lookout, work), allowance(lookout, state.lookout)
-    refused = ~(needed <= allowed)
+    was_aborted = get(state.status, ABORTED) > 0.0
+    # The damper answers to the angle alone: cutting it in and out for speed would pump the arm.
+    too_fast = ~was_aborted & ~(largest(lookout, lookout.speeding, work) <= 1.0)
+    refused = too_fast | ~(needed <= allowed)
     if not any_lane(refused):
         return
-    was_aborted = get(state.status, ABORTED) > 0.0
     put(state.status, ABORTED, where(refused | was_aborted, 1.0, 0.0))
     if guard.can_coast:
         # The damper may still act if that is no worse than coasting, or it could never home.
@@ -127,8 +130,9 @@ def _look_ahead(guard: Guard, state: GuardState) -> None:
             put(work, first + motor, 0.0)
         refused = refused & ~(was_aborted & (needed <= larger(allowed, reach(lookout, work))))
     for motor in range(motors):
-        refuge = 0.0 if guard.can_coast else damper_torque(guard, state, motor)
-        refuge = _limited(guard, state, motor, refuge)
+        # Zero is the safe output, so no limit on the rate delays it.
+        damping = _limited(guard, state, motor, damper_torque(guard, state, motor))
+        refuge = 0.0 if guard.can_coast else damping
         put(state.command_nm, motor, where(refused, refuge, get(state.command_nm, motor)))
 
 

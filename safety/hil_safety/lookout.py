@@ -27,6 +27,7 @@ class Lookout(NamedTuple):
     doubt_decay: float
     jump_rad: Array  # for each sensor: the largest change of step that the arm can make
     fast_rad: Array  # for each sensor: a step from which the arm cannot stop at once
+    speeding: Array  # each sensor's speed in the next few ticks, if it has a limit
 
 
 class LookoutState(NamedTuple):
@@ -56,12 +57,18 @@ def allowance(lookout: Lookout, state: LookoutState) -> Value:
 
 
 @kernel
+def largest(lookout: Lookout, rows: Array, work: Lanes) -> Value:
+    size, count = 0.0, lookout.observer.states + lookout.observer.inputs
+    for row in range(len(rows)):
+        size = larger(size, abs(dot(rows, row, work, count)))
+    return size
+
+
+@kernel
 def reach(lookout: Lookout, work: Lanes) -> Value:
     """How far the arm would go if the host died now. `work` starts with [state, command]."""
     count = lookout.observer.states + lookout.observer.inputs
-    furthest = 0.0
-    for row in range(len(lookout.driven)):
-        furthest = larger(furthest, abs(dot(lookout.driven, row, work, count)))
+    furthest = largest(lookout, lookout.driven, work)
     for sensor in range(len(lookout.doubt_per_rad)):
         swing = 0.0
         for step in range(lookout.coasting_rows):

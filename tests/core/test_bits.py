@@ -35,7 +35,10 @@ def test_the_plant_has_the_same_bits_on_every_machine():
     rig.arm(hil.load_task("lab").limits)
     counts = [rig.exchange([tick * 37 % 4001 - 2000], tick).angle_counts for tick in range(2000)]
     coefficients = rig.rig.physics.plant.matrix
-    assert bits.digest(np.array(counts, "<i8"), rig.rig.state.work, coefficients)[:16] == "DIGEST"
+    assert (
+        bits.digest(np.array(counts, "<i8"), rig.rig.state.work, coefficients)[:16]
+        == "87b1e95165bd2fb3"
+    )
 
 
 def test_a_changed_callee_is_not_served_from_the_cache(tmp_path):

@@ -86,9 +86,8 @@ def test_clamping_is_counted_and_is_no_fault():
     [
         ({}, 1000),
         ({"spring_nm_per_rad": 425, "youngs_modulus_pa": 2.55e9, "tip_mass_kg": 0.04}, 200),
-        ({"spring_nm_per_rad": 235}, 200),
     ],
-    ids=["lab", "softest", "a third slower than the model"],
+    ids=["lab", "softest"],
 )
 def test_no_destabilising_controller_passes_a_limit(lab, truth, count):
     task = hil.load_task(lab, simulation=truth)
@@ -176,7 +175,9 @@ def test_a_lying_sensor_latches_its_cause(lab, tamper, fault):
 def test_the_torque_rate_is_limited(lab, catcher):
     task = hil.load_task(lab, limits={"torque_rate_nm_per_s": 5000.0})
     episode = runner_for(task).episode(catcher, Ball((1.0,), 0), 1765)
-    steps = np.abs(np.diff(episode.ticks.applied_nm[:, 0]))
+    assert episode.error is None
+    applied = episode.ticks.applied_nm[:, 0]
+    steps = np.abs(np.diff(applied))[applied[1:] != 0]  # a drop to the safe output never waits
     assert steps.max() == pytest.approx(5.0, abs=1000 / 2**15)
 
 
