@@ -18,6 +18,7 @@ from hil.records.report import report
 from hil.records.run import Run
 from hil.records.verdict import verdict
 from hil.runtime.episode import Episode
+from hil_safety.faults import InputError
 
 
 def attend(work: Callable[..., Run], as_json: bool) -> int:
@@ -68,8 +69,8 @@ def _conclude(run: Run, as_json: bool) -> dict[str, Any]:
     try:
         files["picture"] = str(draw(run))
         files["report"] = str(report(run))
-    except OSError as error:  # the counts matter more, and a full disk may be why the run ended
-        print(f"hil: no picture or report: {error.strerror}", file=sys.stderr)
+    except (OSError, InputError) as error:  # the counts matter more, and the disk may be full
+        print(f"hil: no report: {error}", file=sys.stderr)
     if not as_json:
         _, headline, details = verdict(run)
         places = {"run": run.folder, **files}

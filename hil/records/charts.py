@@ -166,14 +166,10 @@ def _limits(axes: Axes, limits: list[float], axis: int, what: str, unit: str) ->
     near = [side * limit for side, reach in ((-1, -low), (1, high)) if reach > 0.42 * limit]
     for level in near:
         axes.axhline(level, color=RED, linestyle="--", linewidth=1)
-    if near:
-        axes.set_ylim(min(low, 1.1 * min(near)), max(high, 1.1 * max(near)))
-        place: Any = {"xy": (0.01, near[-1]), "xycoords": axes.get_yaxis_transform()}
-    else:
-        place = {"xy": (0.01, 1), "xycoords": "axes fraction"}
-    text = f"limit {limit:.4g}" + ("" if near else ", off the scale")
-    offset: Any = {"xytext": (0, -3), "textcoords": "offset points"}
-    axes.annotate(text, **place, **offset, color=RED, fontsize=8.5, va="top")
+    low, high = min([low, *np.multiply(near, 1.08)]), max([high, *near])
+    axes.set_ylim(low, high + 0.15 * (high - low))  # room for the label
+    text = f"limit ±{limit:.4g}" + ("" if near else ", off the scale")
+    axes.text(0.01, 0.99, text, transform=axes.transAxes, color=RED, fontsize=8.5, va="top")
     axes.set(xlabel="time (s)", ylabel=axis_label(what, axis, len(limits), unit))
 
 

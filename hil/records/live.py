@@ -11,6 +11,7 @@ import os
 import platform
 import secrets
 import sys
+import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ class Window:
             name = f"hil-{secrets.token_hex(8)}"
             with contextlib.suppress(OSError, AttributeError):  # some builds have no memfd
                 self._file = os.memfd_create(name)
-                process = {"host": platform.node(), "pid": os.getpid()}
+                process = {"host": _host(), "pid": os.getpid()}
                 self.address = process | {"file": self._file, "name": name}
 
     def share(self, tick: Tick) -> Tick:
@@ -78,7 +79,7 @@ def is_gone(address: Entry | None) -> bool:
 
 def _probe(address: Entry | None) -> bool | None:
     """Whether the writer lives. None if it is on another machine, or another user's."""
-    if not address or address["host"] != platform.node():
+    if not address or address["host"] != _host():
         return None
     try:  # the name tells a process id that was used again
         return os.readlink(_path(address)) == f"/memfd:{address['name']} (deleted)"
@@ -112,6 +113,11 @@ def glimpse(address: Entry | None, rig: RigInfo, most_ticks: int) -> Glimpse | N
         rows[:, 1 : 1 + sensors] * np.array(rig.rad_per_count),
         rows[:, 1 + sensors : 1 + sensors + motors] * np.array(rig.nm_per_count),
     )
+
+
+def _host() -> int:
+    """Not the name itself, as records are passed around."""
+    return zlib.crc32(os.fsencode(platform.node()))
 
 
 def _path(address: Entry) -> str:

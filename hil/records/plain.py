@@ -14,6 +14,7 @@ from hil.controllers.linear import Controller
 
 # To store another kind, add it here. It is a dataclass or a named tuple whose annotated fields
 # are numbers, arrays, more such structures, `Controller`s, or tuples of these.
+# If a kernel runs it, `shapes.py` must know its sizes.
 KINDS = {
     "linear": "hil.controllers.linear:LinearController",
     "state-space": "hil.controllers.general:StateSpaceController",

@@ -15,6 +15,7 @@ from hil.controllers.linear import Controller
 from hil.records.frames import Kind
 from hil.records.plain import from_plain
 from hil.records.run import Run
+from hil.records.shapes import check_fits
 from hil.runtime.episode import Episode, Ticks
 from hil.runtime.loop import Loop
 from hil_bridge.backend import RigInfo, Sample
@@ -52,6 +53,7 @@ def replay(
         sitting = run.frames.read(Kind.SITTING, number)
         with run.frames.understood():
             guard = from_plain(Guard, sitting["guard"])
+            check_fits(guard, *run.shape)
             loop = Loop(playback, guard, from_plain(Limits, sitting["limits"]))
             fade_ticks = sitting["homing"]["fade_ticks"] if sitting["homing"] else 0
         for index in indices:

@@ -21,9 +21,9 @@ from hil.records import analysis, charts
 from hil.records.frames import Kind
 from hil.records.picture import first_and
 from hil.records.run import Run
-from hil.records.verdict import counted, verdict
+from hil.records.verdict import Verdict, counted, verdict
 from hil.runtime.episode import Episode
-from hil.tasks.task import Catch
+from hil.tasks.task import Catch, Task
 
 MOST_FAULTS = 200  # the latest that are listed
 
@@ -56,16 +56,23 @@ def report(run: Run) -> Path:
             best = [*shown.values()][-1]
             sections += [_episodes(run, shown), _terms(run, shown), _model(run, best)]
         sections += [_margins(run), _timing(run), _faults(run), _provenance(run)]
+    backend = None if run.sitting["simulated"] else run.sitting["backend"]
+    return write_page(run.folder / "report.html", run.task, verdict(run), sections, backend)
+
+
+def write_page(
+    path: Path, task: Task, verdict: Verdict, sections: list[Section], backend: str | None = None
+) -> Path:
+    """With no `backend`, it all ran in simulation."""
     source = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     page = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
-        name=run.task.name,
-        verdict=verdict(run),
-        simulated=run.sitting["simulated"],
-        backend=run.sitting["backend"],
+        name=task.name,
+        verdict=verdict,
+        simulated=backend is None,
+        backend=backend,
         sections=sections,
-        task=tomli_w.dumps(run.task.tables()),
+        task=tomli_w.dumps(task.tables()),
     )
-    path = run.folder / "report.html"
     path.write_text(page, encoding="utf-8", errors="replace")
     return path
 

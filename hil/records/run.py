@@ -16,6 +16,7 @@ from hil.controllers.linear import Controller
 from hil.records.entries import episode_from, error_from
 from hil.records.frames import FILE_NAME, FORMAT_VERSION, Entry, Frames, Kind
 from hil.records.plain import controller_from, from_plain
+from hil.records.shapes import check_fits
 from hil.runtime.episode import Episode
 from hil.tasks import Task, load_task
 from hil_bridge.backend import RigInfo
@@ -64,7 +65,15 @@ class Run:
     @functools.cached_property
     def task(self) -> Task:
         with self.frames.understood():
-            return load_task(dict(self.header["task"]))
+            task = load_task(dict(self.header["task"]))
+            if task.shape != self.shape:
+                raise ValueError("the task and the rig differ in their axes")
+        return task
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Sensors and motors."""
+        return len(self.rig.rad_per_count), len(self.rig.nm_per_count)
 
     def episode(self, index: int) -> Episode:
         """Counted from 0; negative numbers count from the end."""
@@ -123,6 +132,11 @@ class Run:
         with self.frames.understood():
             return self.frames.read(Kind.LEARNED, -1)
 
+    @property
+    def parameters(self) -> Array:
+        """Of the learned controller."""
+        return np.asarray(self.learned["parameters"])
+
     @functools.cached_property
     def controller(self) -> Any:
         """The learned controller, rebuilt from its coefficients."""
@@ -137,7 +151,9 @@ class Run:
         """The one that ran in an episode, or else the learned one. None for the user's own code."""
         with self.frames.understood():
             entry = self.learned if episode is None else self.frames.read(Kind.TICKS, episode)
-            return controller_from(entry["controller"])
+            controller = controller_from(entry["controller"])
+            check_fits(controller, *self.shape)
+        return controller
 
     def sitting_of(self, episode: int) -> int:
         """Which start or resumption ran this episode."""

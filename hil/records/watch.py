@@ -15,6 +15,7 @@ from hil.records.live import Glimpse, glimpse, is_gone
 from hil.records.run import Run
 from hil.records.scope import CYAN, GREEN, RED, YELLOW, Panel
 from hil.records.verdict import verdict
+from hil.records.writer import is_vacant
 
 FRAME_S = 0.05
 START_WAIT_S = 15.0  # for a run that was started a moment before its watcher
@@ -24,8 +25,8 @@ _ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
 
 def watch(folder: Path, out: TextIO, once: bool = False) -> None:
     """Until the run ends, or its process is gone."""
-    if not (once or folder.exists()):
-        print(f"Waiting {START_WAIT_S:g} s for {folder} to appear.", file=sys.stderr)
+    if not once and is_vacant(folder):
+        print(f"Waiting {START_WAIT_S:g} s for a run in {folder}.", file=sys.stderr)
         deadline = time.monotonic() + START_WAIT_S
         while not (folder / FILE_NAME).exists() and time.monotonic() < deadline:
             time.sleep(FRAME_S)

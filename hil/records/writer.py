@@ -30,12 +30,16 @@ def vacant(out: str | os.PathLike[str] | None, task_name: str) -> Path:
     folder = Path(out)
     if (folder / FILE_NAME).exists():
         raise InputError(f"{folder} already holds a run; give another --out, or --resume it")
-    # A start that was killed before it made its record leaves these two.
-    if folder.exists() and (
-        not folder.is_dir() or {*os.listdir(folder)} - {LOCK_NAME, _DRAFT_NAME}
-    ):
+    if not is_vacant(folder):
         raise InputError(f"{folder} already exists and is not empty; give another --out")
     return folder
+
+
+def is_vacant(folder: Path) -> bool:
+    left_by_a_killed_start = {LOCK_NAME, _DRAFT_NAME}
+    if not folder.is_dir():
+        return not folder.exists()
+    return {*os.listdir(folder)} <= left_by_a_killed_start
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Small tasks, rigs and helpers for the record's tests."""
 
 import dataclasses
+import hashlib
 import json
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from hil import cli, load_task
 from hil.records.export import export
 from hil.records.frames import FILE_NAME, MAGIC, Frames, framed
-from hil.records.run import Run
+from hil.records.run import SIGNALS, Run
 from hil_bridge.backend import Sample
 from hil_safety.faults import RigError
 from hil_sim.backend import Simulator
@@ -119,6 +120,15 @@ def rewritten(run, folder, change):
     folder.mkdir()
     (folder / FILE_NAME).write_bytes(content)
     return folder
+
+
+def fingerprint(run):
+    """What a record says, in few enough bytes to keep beside it."""
+    arrays = run.arrays()
+    numbers = {n: arrays[n].astype("<f8") for n in ("episode", "tick", "late", "cost", *SIGNALS)}
+    numbers["weights"] = run.controller.weights.astype("<f8")
+    digests = {name: hashlib.sha256(v.tobytes()).hexdigest() for name, v in numbers.items()}
+    return digests | {"outcome": arrays["outcome"].tolist()}
 
 
 def command(capsys, *words):

@@ -1,4 +1,5 @@
 import errno
+import functools
 import os
 import shutil
 import signal
@@ -110,6 +111,29 @@ def test_a_record_cannot_name_code(run, tmp_path, monkeypatch, capsys):
     for name in ("replay", "export", "run", "report"):
         assert command(capsys, name, folder)[0] == 2
     assert "planted" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("path", "change"),
+    [
+        ("controller data wiring starts", lambda starts: starts * 1000),
+        ("controller data wiring observer states", lambda states: states + 1),
+        ("controller data wiring mixes", lambda mixes: mixes[:, :1]),
+        ("guard lookout coasting_rows", lambda rows: rows + 10**6),
+        ("guard damper_gain", lambda gain: gain[:0]),
+        ("guard damper matrix", lambda matrix: "text"),
+    ],
+)
+def test_coefficients_that_do_not_fit_reach_no_kernel(run, tmp_path, path, change):
+    *parents, key = path.split()
+
+    def alter(kind, index, entry):
+        if parents[0] in entry:
+            parent = functools.reduce(dict.get, parents, entry)
+            parent[key] = change(parent[key])
+
+    with pytest.raises(InputError, match=r"breaks the format|weights must have shape"):
+        replay(Run(rewritten(run, tmp_path / "altered", alter)))
 
 
 def test_two_writers_cannot_share_a_run(tmp_path):
