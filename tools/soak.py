@@ -29,14 +29,14 @@ STATIONS_PER_LINK = 2
 
 
 def short_lab():
-    """`lab` with its limits and its full swing, but a nearer ball and half the rate."""
+    """`lab` with its limits and its full swing, but a nearer ball and a quarter of the rate."""
     return hil.load_task(
         "lab",
-        period_s=0.002,
+        period_s=0.004,
         task={"ball_distance_m": 24.0},
         limits={"settled_rad": 0.004},
-        uncertainty={"delay_ticks": 2},
-        simulation={"delay_ticks": 1},
+        uncertainty={"delay_ticks": 1},
+        simulation={"delay_ticks": 0},
     )
 
 

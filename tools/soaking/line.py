@@ -103,7 +103,7 @@ class Line:
         if how == "cut" or (how == "drop" and is_loose and chance < 0.3):
             return []
         if how in ("stall", "delay"):
-            return [(self._until if how == "stall" else time.monotonic() + 0.006 * chance, chunk)]
+            return [(self._until if how == "stall" else time.monotonic() + 0.01 * chance, chunk)]
         if how == "double" and is_loose:
             return [(0.0, chunk + chunk)]
         if how == "replay" and is_loose and way == TO_RIG and self._old:
