@@ -21,6 +21,8 @@ COMMANDS = (
     "report",
     "export",
     "replay",
+    "study",
+    "sweep",
     "rig",
     "stop",
     "clear",

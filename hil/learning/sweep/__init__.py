@@ -1,0 +1,1 @@
+"""Many simulated runs, over seeds, settings and sampled rigs."""
