@@ -53,7 +53,7 @@ def main():
     parser.add_argument("--seconds", type=int, default=60, help="for each (default: 60)")
     args = parser.parse_args()
     sys.path.insert(0, str(ROOT))
-    options = [f"-max_total_time={args.seconds}", "-max_len=600", "-timeout=10"]
+    options = [f"-max_total_time={args.seconds}", "-max_len=600", "-len_control=0", "-timeout=10"]
     if args.target == "python":
         return fuzz_python(options)
     from tests.firmware import builds

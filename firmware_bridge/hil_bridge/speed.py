@@ -9,6 +9,7 @@ from hil_bridge.frames import frame
 from hil_bridge.link import Link
 from hil_bridge.messages import INT32_MAX, Kind, pack
 from hil_bridge.realtime import realtime
+from hil_bridge.transports import DEFAULT_BAUD
 from hil_safety.faults import Fault, RigError
 
 BITS_PER_BYTE = 10  # with the start and stop bits
@@ -45,28 +46,40 @@ def check_speed(link: Link) -> LinkSpeed:
     info, size = link.info, tick_bytes(link.info)
     allowed_s = float("inf") if info.lockstep else USABLE_SHARE * info.period_s
     period = f"the period is {info.period_s * 1e3:g} ms"
-    if link.baud and (wire_s := size * BITS_PER_BYTE / link.baud) > allowed_s:
-        raise RigError(
-            Fault.REFUSED,
-            f"at {link.baud} baud a tick's {size} bytes take {wire_s * 1e3:.2f} ms, and {period}; "
-            "raise the baud rate or lengthen the period",
-        )
     times = _round_trips_s(link, padded=True)
-    if (typical_s := median(times)) > allowed_s:
+    typical_s = median(times)
+    is_slow = typical_s > allowed_s
+    # A pty or a native USB port outruns its nominal rate, so the default rate is only measured.
+    if link.baud and (is_slow or link.baud != DEFAULT_BAUD):
+        wire_s = size * BITS_PER_BYTE / link.baud
+        if wire_s > allowed_s:
+            raise RigError(
+                Fault.REFUSED,
+                f"at {link.baud} baud a tick's {size} bytes take {wire_s * 1e3:.2f} ms, and "
+                f"{period}; raise the baud rate or lengthen the period",
+            )
+    if is_slow:
         raise RigError(
             Fault.REFUSED,
             f"a round trip takes {typical_s * 1e3:.2f} ms, and {period}; "
-            f"{_cause(link, typical_s)}, or lengthen the period",
+            f"{_cause(link, _quick_s(times), allowed_s)}, or lengthen the period",
         )
     return LinkSpeed(typical_s, max(times), size)
 
 
-def _cause(link: Link, typical_s: float) -> str:
+def _quick_s(times: list[float]) -> float:
+    """What the link itself takes. A busy machine only ever adds to that."""
+    return sorted(times)[len(times) // 8]
+
+
+def _cause(link: Link, quick_s: float, allowed_s: float) -> str:
+    if quick_s <= allowed_s:
+        return "some are quick enough, so stop other work on this machine"
     if not link.baud:
         return "use a wired network or a less loaded machine"
     # A slow line takes longer over a longer ping; a slow adapter delays both alike.
-    extra_s = typical_s - median(_round_trips_s(link, padded=False))
-    if extra_s > 0.2 * typical_s:
+    extra_s = quick_s - _quick_s(_round_trips_s(link, padded=False))
+    if extra_s > 0.2 * quick_s:
         axes = len(link.info.rad_per_count) + len(link.info.nm_per_count)
         baud = axes * _BYTES_PER_PADDING * BITS_PER_BYTE / extra_s
         return f"the line carries only about {round(baud, -3):.0f} baud, so raise the baud rate"

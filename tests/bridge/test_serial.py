@@ -4,6 +4,7 @@ import errno
 import os
 import random
 from dataclasses import replace
+from itertools import cycle
 
 import pytest
 import serial
@@ -111,6 +112,20 @@ def test_a_board_that_never_answers_is_given_up(link_to):
 def test_a_slow_link_is_refused_with_the_cause(link_to, board, cause):
     with pytest.raises(RigError, match=cause):
         check_speed(link_to(board))
+
+
+def test_a_port_that_outruns_its_nominal_rate_is_measured(link_to):
+    fast = replace(INFO, period_s=0.0002)
+    assert check_speed(link_to(Board(true_baud=12_000_000, info=fast))).median_s < 0.0001
+    with pytest.raises(RigError, match="at 1000000 baud"):
+        check_speed(link_to(Board(info=fast)))
+
+
+def test_a_busy_machine_is_not_blamed_on_the_adapter(link_to):
+    link, times = link_to(Board()), cycle([0.0005, 0.004, 0.006])
+    link.round_trip_s = lambda padded: next(times)
+    with pytest.raises(RigError, match="other work"):
+        check_speed(link)
 
 
 def test_a_link_is_judged_against_its_own_period(link_to):

@@ -65,7 +65,7 @@ def harness(folder, flags=(*SANITIZED, "-O1")):
 
 
 def fuzzer(folder):
-    flags = [*SANITIZED, "-fsanitize=fuzzer", "-O1"]
+    flags = [*SANITIZED, "-fsanitize=fuzzer", "-O1", "-fno-inline"]
     call("clang", *STRICT, *flags, C / "fuzz.c", *core(folder), "-o", folder / "fuzzer")
     return folder / "fuzzer"
 

@@ -1,6 +1,7 @@
 """The C core against the Python device, under ASan and UBSan."""
 
 import json
+import re
 
 import pytest
 from hypothesis import settings
@@ -124,5 +125,7 @@ def test_the_core_has_no_globals_heap_floats_or_board_calls(sources_for):
 
 def test_a_short_fuzz_finds_nothing(sources_for):
     folder = sources_for("fuzzer")
-    output = builds.call(builds.fuzzer(folder), "-seed=1", "-runs=40000", cwd=folder)
-    assert "Done 40000 runs" in output
+    options = ["-seed=1", "-runs=30000", "-len_control=0", "-max_len=200", "-print_coverage=1"]
+    output = builds.call(builds.fuzzer(folder), *options, cwd=folder)
+    assert "Done 30000 runs" in output
+    assert re.search(r"(?m)^COVERED_FUNC.* command ", output)  # it got as far as commands

@@ -43,9 +43,12 @@ class Twins:
         self._expect("", "init", boot, *head, self.sensors, self.motors, *words)
 
     def receive(self, data, since_sample_us=77):
-        payloads = self._deframer.take_all(data)
-        replies = [self.device.receive(unpack(payload), since_sample_us) for payload in payloads]
-        self._expect("".join(map(framed, replies)), "receive", since_sample_us, len(data), *data)
+        output = "".join(
+            f"[{len(message)}]{framed(self.device.receive(message, since_sample_us))}"
+            for message in map(unpack, self._deframer.take_all(data))
+            if message
+        )
+        self._expect(output, "receive", since_sample_us, len(data), *data)
 
     def tick(self, *encoders, pressed=False):
         encoders = [*encoders, *[0] * self.sensors][: self.sensors]

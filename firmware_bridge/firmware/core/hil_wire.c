@@ -7,6 +7,12 @@ enum {
     INT8 = 0xd0, INT16 = 0xd1, INT32 = 0xd2
 };
 
+/* The longest message is shorter than the buffer. So unpacking stays inside the buffer whatever
+ * the bytes say, and a frame that fills it is never sound. */
+#if 1 + 3 + 5 * HIL_MAX_VALUES + 2 >= HIL_MAX_FRAME_BYTES
+#error "HIL_MAX_FRAME_BYTES is too small"
+#endif
+
 /* CRC-16 with the polynomial 0x1021, a byte at a time and with no table. */
 static uint16_t crc16(const uint8_t *bytes, uint8_t length)
 {
@@ -52,10 +58,8 @@ static bool unpack(const uint8_t *at, const uint8_t *end, hil_message *message)
         return false;
     }
     for (uint8_t i = 0; i < count; i++) {
-        if (at >= end) return false;
         const uint8_t marker = *at++;
         uint8_t size = bytes_after(marker);
-        if (size > end - at) return false;
         uint32_t bits = (uint32_t)(int8_t)marker;
         if (size) bits = marker >= INT8 ? UINT32_MAX : 0;
         while (size--) bits = bits << 8 | *at++;
@@ -72,12 +76,11 @@ bool hil_decode(hil_frame *frame, uint8_t byte, hil_message *message)
     uint8_t *const bytes = frame->bytes;
     const uint8_t length = frame->length;
     if (byte != 0) {
-        if (length < HIL_MAX_FRAME_BYTES) bytes[length] = byte;
-        if (length <= HIL_MAX_FRAME_BYTES) frame->length++;
+        if (length < HIL_MAX_FRAME_BYTES) bytes[frame->length++] = byte;
         return false;
     }
     frame->length = 0;
-    if (length < 4 || length > HIL_MAX_FRAME_BYTES) return false;
+    if (length < 5) return false; /* too short for one value */
     /* COBS: the first byte, and each byte that stands for a zero, says how far off the next is. */
     uint16_t at = 0;
     while (at < length) {

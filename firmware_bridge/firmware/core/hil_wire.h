@@ -13,7 +13,7 @@ typedef struct {
 } hil_message;
 
 typedef struct {
-    uint8_t length; /* one past the buffer's size while a frame is too long */
+    uint8_t length;
     uint8_t bytes[HIL_MAX_FRAME_BYTES];
 } hil_frame;
 

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from hil_safety.faults import InputError
 
+DEFAULT_BAUD = 1_000_000
 WAIT_S = 0.02
 
 

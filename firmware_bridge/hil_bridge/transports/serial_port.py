@@ -9,7 +9,7 @@ from select import select
 import serial
 
 from hil_bridge.frames import Deframer, frame
-from hil_bridge.transports import WAIT_S
+from hil_bridge.transports import DEFAULT_BAUD, WAIT_S
 from hil_safety.faults import Fault, InputError, RigError
 
 if sys.platform == "win32":
@@ -19,7 +19,6 @@ else:
 
     _OPEN_ERRORS = (OSError, ValueError, termios.error)
 
-DEFAULT_BAUD = 1_000_000
 # pyserial's own read and write cost several system calls, so POSIX uses the descriptor.
 _USE_DESCRIPTOR = os.name == "posix"
 

@@ -13,7 +13,7 @@ static uint8_t byte_of(input *in) { return in->at < in->end ? *in->at++ : 0; }
 static uint32_t word_of(input *in)
 {
     const uint8_t first = byte_of(in);
-    uint32_t word = first < 0xF0 ? (uint32_t)(first - 8) : 0;
+    uint32_t word = first < 0xF0 ? first : 0;
     for (int i = 0; first >= 0xF0 && i < 4; i++) word = word << 8 | byte_of(in);
     return word;
 }
@@ -53,17 +53,19 @@ static void frame_any_payload(input *in, hil_frame *frame)
     frame->length = (uint8_t)(size + 4);
 }
 
-/* A message whose epoch and tick are near the right ones. */
+/* A message that is most often of the right length, epoch and tick. */
 static void frame_message(input *in, const hil_device *device, hil_frame *frame)
 {
-    hil_message message = {.count = byte_of(in) % (HIL_MAX_VALUES + 1)};
-    uint32_t *values = (uint32_t *)message.values;
-    for (int i = 0; i < message.count; i++) values[i] = word_of(in);
-    if (values[0] == HIL_KIND_COMMAND) {
-        values[1] += (uint32_t)device->epoch;
-        values[2] += (uint32_t)device->tick;
-    } else if (values[0] != HIL_KIND_DESCRIBE) {
-        values[2] += (uint32_t)device->epoch;
+    const int kind = byte_of(in) % 11, flaws = byte_of(in), motors = device->config->motors;
+    int count = kind == HIL_KIND_DISARM || kind == HIL_KIND_CLEAR ? 3 : 2;
+    if (kind == HIL_KIND_COMMAND) count = HIL_COMMAND_HEAD + motors;
+    if (kind == HIL_KIND_ARM) count = HIL_ARM_HEAD + device->config->sensors + motors;
+    if (flaws % 4 == 3) count = byte_of(in) % (HIL_MAX_VALUES + 1);
+    hil_message message = {(uint8_t)count, {kind}};
+    for (int i = 1; i < count; i++) message.values[i] = (int32_t)word_of(in);
+    if (flaws < 0xC0) {
+        message.values[1] = device->epoch;
+        message.values[2] = kind == HIL_KIND_COMMAND ? device->tick : device->epoch;
     }
     hil_encode(&message, frame);
 }

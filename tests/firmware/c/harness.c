@@ -28,6 +28,7 @@ int main(void)
 {
     /* On the heap and at their exact sizes, so that ASan sees any step outside them. */
     hil_device *device = malloc(sizeof *device);
+    hil_frame *frame = malloc(sizeof *frame); /* a second decoder, to show what it accepts */
     hil_axis *axes = NULL;
     hil_config config = {0};
     char call[16];
@@ -48,12 +49,16 @@ int main(void)
                 axes[i].scale = real();
                 axes[i].limit = (int32_t)number();
             }
+            *frame = (hil_frame){0};
             memset(device, 0x55, sizeof *device);
             hil_init(device, &config, boot);
         } else if (!strcmp(call, "receive")) {
             const int32_t since_sample_us = (int32_t)number();
             for (int64_t left = number(); left > 0; left--) {
-                if (hil_receive(device, (uint8_t)number(), since_sample_us)) print_frame(device);
+                const uint8_t byte = (uint8_t)number();
+                hil_message message = {0};
+                if (hil_decode(frame, byte, &message)) printf("[%d]", message.count);
+                if (hil_receive(device, byte, since_sample_us)) print_frame(device);
             }
         } else if (!strcmp(call, "latch")) {
             hil_latch(device);
@@ -75,6 +80,7 @@ int main(void)
         printf("\n");
         fflush(stdout);
     }
+    free(frame);
     free(axes);
     free(device);
     return 0;

@@ -1,0 +1,271 @@
+"""The guard's arithmetic at its edges, on models small enough to work by hand.
+
+The kernels run as plain Python here, so that coverage and tools/mutate.py can see into them.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+import pytest
+
+from hil_safety import guard as guards
+from hil_safety import linear, lookout
+from hil_safety.faults import Fault
+from hil_safety.guard import ABORTED, CLAMPED_TICKS, FAULT, Guard, new_state
+from hil_safety.lanes import PACK
+from hil_safety.linear import no_system, system
+from hil_safety.lookout import Lookout
+
+floats = partial(np.array, dtype=float)
+EYE, ZERO, NO_ROWS = np.eye(2), np.zeros((2, 2)), np.zeros((0, 4))
+# Both have two axes. One predicts no motion; in the other each torque adds to its angle.
+INERT, INTEGRATORS = system(ZERO, ZERO, EYE, ZERO), system(EYE, EYE, EYE, ZERO)
+ECHO = system(ZERO, ZERO, ZERO, ZERO, correction=EYE)  # its state is the last angles
+NEVER = floats([math.inf, math.inf])
+
+
+@pytest.fixture(autouse=True)
+def interpreted(monkeypatch):
+    def put(state, row, value):
+        assert row >= 0  # compiled code would write outside the array
+        state[row] = value
+
+    for module in (guards, linear, lookout):
+        monkeypatch.setattr(module, "put", put)
+        for name, value in vars(module).items():
+            if hasattr(value, "py_func"):
+                monkeypatch.setattr(module, name, value.py_func)
+    with np.errstate(invalid="ignore"):
+        yield
+
+
+def looking(observer=INERT, **changes):
+    rows = NO_ROWS, np.zeros((2, 4)), NO_ROWS
+    blank = Lookout(observer, *rows, 1, 0, np.zeros(2), 0.0, NEVER, NEVER, NO_ROWS)
+    return blank._replace(**changes)
+
+
+class Guarded:
+    def __init__(self, packed=False, **changes):
+        limits = floats([10, 20]), NEVER, floats([100, 200])
+        plain = Guard(*limits, no_system(2, 2), np.zeros((2, 0)), looking(no_system(2, 2)), True)
+        self.guard = plain._replace(**changes)
+        self.state, self.samples = new_state(self.guard, packed), 0
+
+    def sample(self, angles=(0, 0), applied=(0, 0)):
+        guards.check_sample(self.guard, self.state, floats(angles), floats(applied), self.samples)
+        self.samples += 1
+        return self.fault
+
+    def command(self, *torques):
+        guards.check_command(self.guard, self.state, floats(torques))
+        return self.state.command_nm.tolist()
+
+    @property
+    def fault(self):
+        return self.state.status[FAULT]
+
+    @property
+    def aborted(self):
+        return self.state.status[ABORTED]
+
+
+def above(value):
+    return math.nextafter(value, math.inf)
+
+
+def test_torque_is_clamped_and_each_such_tick_counted_once():
+    rig = Guarded()
+    assert rig.command(10, -20) == [10, -20]
+    assert rig.command(11, 5) == [10, 5]
+    assert rig.command(-11, 21) == [-10, 20]
+    assert rig.state.status.tolist() == [0, 0, 2]
+
+
+def test_the_rate_is_clamped_from_the_last_command():
+    rig = Guarded(torque_step_nm=floats([4, 1]))
+    assert [rig.command(99, -99) for _ in range(3)] == [[4, -1], [8, -2], [10, -3]]
+    assert rig.command(-99, 99) == [6, -2]
+    assert rig.state.status[CLAMPED_TICKS] == 4
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf])
+def test_what_is_not_finite_trips(bad):
+    assert Guarded().sample(angles=(0, bad)) == Fault.NOT_FINITE
+    assert Guarded().sample(applied=(0, bad)) == Fault.NOT_FINITE
+    rig = Guarded()
+    assert (rig.command(5, bad), rig.fault) == ([0, 0], Fault.NOT_FINITE)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_angle_trips_past_its_limit_and_the_first_cause_stays(sign):
+    rig = Guarded()
+    assert rig.sample((sign * 100, sign * 200)) == Fault.NONE
+    assert rig.sample((0, sign * above(200))) == Fault.ANGLE_LIMIT
+    assert rig.sample((math.nan, 0)) == Fault.ANGLE_LIMIT
+    assert rig.command(5, 5) == [0, 0]
+
+
+def test_with_no_model_it_only_clamps_and_trips():
+    blind = looking(no_system(2, 2), driven=floats([[9, 9]]), jump_rad=np.zeros(2))
+    rig = Guarded(lookout=blind)
+    assert first_fault(rig, 0, [0] * 20 + [50]) is None
+    assert rig.command(5, 5) == [5, 5]
+
+
+def test_each_sensor_has_its_own_memory_of_each_motor():
+    assert len(Guarded(angle_rad=np.ones(3)).state.lookout.blind_torque_nm) == 6
+
+
+def watching_the_first_command(**changes):
+    """A first torque of 4 is just allowed, and the damper gives minus the angles."""
+    watching = looking(driven=floats([[0, 0, 0.25, 0]]))
+    return Guarded(**{"lookout": watching, "damper": ECHO, "damper_gain": -EYE} | changes)
+
+
+def test_a_refused_command_coasts_and_then_only_the_damper_is_obeyed():
+    rig = watching_the_first_command()
+    rig.sample((2, 3))
+    assert (rig.command(-4, 7), rig.aborted) == ([-4, 7], 0)
+    assert (rig.command(-4.01, 7), rig.aborted) == ([0, 0], 1)
+    assert rig.command(1, 1) == [-2, -3]
+    rig.sample((5, 3))
+    assert (rig.command(1, 1), rig.aborted, rig.fault) == ([0, 0], 1, Fault.NONE)
+
+
+def test_a_rig_that_cannot_coast_falls_back_on_the_limited_damper():
+    rig = watching_the_first_command(can_coast=False)
+    rig.sample((2, 30))
+    assert (rig.command(5, 7), rig.aborted) == ([-2, -20], 1)
+
+
+def test_a_rig_that_cannot_coast_keeps_the_damper_even_where_zero_looks_no_better():
+    rig = watching_the_first_command(can_coast=False)
+    rig.sample((6, 0))
+    assert [rig.command(5, 0), rig.command(5, 0)] == [[-6, 0], [-6, 0]]
+
+
+@pytest.mark.parametrize(("gain", "damping"), [(-1, -8), (0, 0), (-2, -16), (-2.1, 0), (0.5, 0)])
+def test_past_the_allowance_the_damper_acts_if_it_is_no_worse_than_coasting(gain, damping):
+    # The reach is |angle + torque| / 4, which for a coast is 2.
+    watching = looking(ECHO, driven=floats([[0, 0.25, 0, 0.25]]))
+    rig = Guarded(lookout=watching, damper=ECHO, damper_gain=gain * EYE)
+    rig.sample((0, 8))
+    assert (rig.command(0, -1), rig.aborted) == ([0, 0], 1)
+    assert rig.command(0, -1) == [0, damping]
+
+
+@pytest.mark.parametrize("gain", [math.nan, math.inf, -math.inf])
+def test_a_broken_damper_trips(gain):
+    rig = watching_the_first_command(
+        damper_gain=np.full((2, 2), gain), torque_nm=NEVER, can_coast=False
+    )
+    rig.sample((1, 1))
+    assert (rig.command(5, 0), rig.fault) == ([0, 0], Fault.NOT_FINITE)
+
+
+def test_lanes_do_not_disturb_each_other():
+    rig, lane = watching_the_first_command(packed=True), np.arange(PACK)
+    rig.sample([np.where(lane == 2, 999, 2), 0 * lane], [0 * lane] * 2)
+    assert rig.command(np.where(lane == 0, 5, 1), 0 * lane)[0][:4] == [0, 1, 0, 1]
+    assert rig.command(np.where(lane == 1, 5, 1), 0 * lane)[0][:4] == [-2, 0, 0, 1]
+    assert rig.aborted[:4].tolist() == [1, 1, 0, 0]
+    assert rig.fault[:4].tolist() == [0, 0, Fault.ANGLE_LIMIT, 0]
+
+
+def test_reach_is_the_worst_of_the_driven_part_and_each_sensors_coast_and_ring():
+    def reach(driven=(0, 0), coasting=(0,) * 6, ringing=(0,) * 8):
+        rows = [np.outer(values, [1, 0, 0, 0.5]) for values in (driven, coasting, ringing)]
+        watching = Lookout(INERT, *rows, 3, 2, np.zeros(2), 0.0, NEVER, NEVER, NO_ROWS)
+        return lookout.reach(watching, floats([0.5, 9, 9, 1, 9, 9]))
+
+    assert reach() == 0
+    assert reach(driven=(-0.3, 0.2)) == 0.3
+    for place in range(6):
+        assert reach(coasting=-2 * np.eye(6)[place] + 1e-3) == pytest.approx(1.999)
+    ringing = (3, 4, 5, -12, -8, 15, 7, 24)  # amplitudes of 5 and 13, and of 17 and 25
+    assert reach((1, 1), (1, 2, 0, 0, -3, 1), ringing) == 3 + 17 + 25
+    assert reach((1, 1), (1, 40, 0, 0, -3, 1), ringing) == 40 + 5 + 13
+    assert reach((99, 1), (1, 40, 0, 0, -3, 1), ringing) == 99
+
+
+def test_the_allowance_shrinks_with_surprise_and_grows_back():
+    rig = Guarded(lookout=looking(doubt_per_rad=floats([0.1, 0.01]), doubt_decay=0.5))
+    allowances = []
+    for angles in ((0, 0), (-2, 8), (0, 0), (0, -5)):
+        rig.sample(angles)
+        allowances.append(lookout.allowance(rig.guard.lookout, rig.state.lookout))
+    assert allowances == pytest.approx([1, 0.72, 0.86, 0.9])
+
+
+def first_fault(rig, sensor, angles, torques=None):
+    """The fault and its sample, while the other sensor stands still with no torque."""
+    for number, angle in enumerate(angles):
+        torque = torques[number] if torques else 0
+        if fault := rig.sample(EYE[sensor] * angle, EYE[sensor] * torque):
+            return fault, number
+    return None
+
+
+@pytest.mark.parametrize("sensor", [0, 1])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_jump_is_a_change_of_step_beyond_the_arm_and_the_noise(sensor, sign):
+    def jump(angles):
+        rig = Guarded(lookout=looking(jump_rad=floats([2, 2])))
+        return first_fault(rig, sensor, sign * floats(angles))
+
+    quiet = [0] * lookout.LISTENING_TICKS
+    assert lookout.LISTENING_TICKS == 8
+    assert jump([*quiet, 2]) is None
+    assert jump([*quiet, above(2)]) == (Fault.SENSOR_JUMP, 8)
+    assert jump([*quiet[1:], 9]) is None
+    assert jump([*range(-40, 1, 5), 7]) is None  # a steady speed is no jump
+    assert jump([*range(-40, 1, 5), 7.5]) == (Fault.SENSOR_JUMP, 9)
+    # The model is surprised by the whole angle of 1, which allows six more.
+    assert jump([1] * 8 + [9]) is None
+    assert jump([1] * 8 + [9.5]) == (Fault.SENSOR_JUMP, 8)
+
+
+@pytest.mark.parametrize("sensor", [0, 1])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_fast_arm_cannot_stop_dead(sensor, sign):
+    def frozen(angles):
+        rig = Guarded(lookout=looking(fast_rad=floats([0.5, 0.5])))
+        return first_fault(rig, sensor, sign * floats(angles))
+
+    assert frozen([3, 4, *[4] * 20]) == (Fault.SENSOR_FROZEN, 11)
+    assert frozen([3, 3.5, *[3.5] * 20]) is None
+    assert frozen([3] * 20) is None  # the first sample is no step
+    assert frozen([3, *[4] * 9, *[5] * 9, *[6] * 9]) is None
+
+
+@pytest.mark.parametrize("sensor", [0, 1])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_count_must_move_before_the_torque_could_use_up_its_headroom(sensor, sign):
+    def frozen(angles, torques):
+        rig = Guarded(lookout=looking(INTEGRATORS), angle_rad=floats([30, 30]))
+        return first_fault(rig, sensor, sign * floats(angles), [sign * t for t in torques])
+
+    # From 10 the headroom is 20, of which 6 may go unseen. The torque of 5 was holding it there.
+    assert frozen([9, *[10] * 9], [0, 5, *[7] * 8]) == (Fault.SENSOR_FROZEN, 5)
+    assert frozen([9, *[10] * 9], [0, *[5] * 9]) is None
+    # Each move of the count starts the sum afresh.
+    assert frozen([9, 10, 10, 10, 9, 9, 9], [0, 0, 3, 3, 0, 3, 3]) is None
+
+
+def test_a_moving_lane_is_not_frozen_beside_a_still_one():
+    direct = system(ZERO, ZERO, ZERO, EYE)
+    rig, lane = Guarded(packed=True, lookout=looking(direct)), np.arange(PACK)
+    for tick in range(3):
+        rig.sample([tick * (lane > 0), 0 * lane], [np.full(PACK, 50 * tick), 0 * lane])
+    assert rig.fault[:2].tolist() == [Fault.SENSOR_FROZEN, 0]
+
+
+def test_speed_aborts_a_controller_but_never_cuts_the_damper():
+    speeding = floats([[0, 0, 0.25, 0]])
+    rig = Guarded(lookout=looking(speeding=speeding), damper=ECHO, damper_gain=EYE)
+    rig.sample(angles=(8, 1))
+    assert (rig.command(4, 0), rig.aborted) == ([4, 0], 0)
+    assert (rig.command(above(4), 0), rig.aborted) == ([0, 0], 1)
+    assert rig.command(0, 0) == [8, 1]
