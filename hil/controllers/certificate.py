@@ -74,11 +74,12 @@ class Envelope:
 
     def _mismatch(self, loop: Plant, angles: Array) -> Array:
         sensors, motors = self.base.model.outputs, self.base.model.inputs
-        rows = np.split(loop.response(np.exp(1j * angles)), [sensors, sensors + motors], axis=1)
-        angle, command, error = (gain(row[:, :, :motors]) for row in rows)
+        z = np.exp(1j * angles)
         additive, inverse = self.rigs.unmodelled(angles)
         if not (additive.any() or inverse.any()):
-            return error
+            return gain(loop.part(slice(-sensors, None), slice(motors)).response(z))
+        rows = np.split(loop.response(z), [sensors, sensors + motors], axis=1)
+        angle, command, error = (gain(row[:, :, :motors]) for row in rows)
         # What is unmodelled acts as an angle disturbance n, with |n| <= additive |u| + inverse |y|.
         angle_n, command_n, error_n = (gain(row[:, :, -sensors:]) for row in rows)
         spare = np.maximum(1 - additive * command_n - inverse * angle_n, 1e-12)

@@ -23,6 +23,7 @@ from hil_sim.plant import Complex
 
 CERTIFIED_GAIN = 0.9  # learners keep the small-gain bound at or under this
 FEEDBACK_TERMS = 8
+MOST_DEFAULT_WEIGHTS = 400  # of Qr, which has a set of terms for each pair of motor and reference
 PAPER_DURATION_S = 1.75
 
 
@@ -48,7 +49,8 @@ class Youla:
             self.chains = [(mix, self.basis) for mix in reference - error]
         else:
             pole = -4 / (design.swing_ticks * model.period_s)
-            self.feedback_basis = bases.laguerre(pole, FEEDBACK_TERMS, model.period_s)
+            terms = min(FEEDBACK_TERMS, _affordable_terms(design) // 2)
+            self.feedback_basis = bases.laguerre(pole, terms, model.period_s)
             moving = design.goal.target_range_rad.any(axis=1)
             self.chains = [(mix, self.basis) for mix in reference[moving]]
             self.chains += [(mix, self.feedback_basis) for mix in -error]
@@ -146,12 +148,17 @@ def choose_basis(design: Design, rich: bool, paper_form: bool) -> Basis:
     if table.basis == "auto" and paper_form and not table.terms:
         octaves = round(np.log2(PAPER_DURATION_S / duration_s))
         return Basis.of(np.multiply(bases.PAPER_POLES_RAD_PER_S, 2.0**octaves), period_s)
-    terms = table.terms or min(ticks // 4, _useful_terms(design) if rich else 16)
+    wanted = _useful_terms(design) if rich else 16
+    terms = table.terms or min(wanted, ticks // 4, _affordable_terms(design))
     if poles:
         return bases.laguerre(poles[0], terms, period_s)
     if table.basis == "laguerre" or (table.basis == "auto" and design.goal.prices.tracking):
-        return bases.laguerre(-terms / duration_s, terms, period_s)
+        return bases.laguerre(-max(terms, 16) / duration_s, terms, period_s)
     return bases.comb(duration_s, terms, period_s)
+
+
+def _affordable_terms(design: Design) -> int:
+    return MOST_DEFAULT_WEIGHTS // (design.model.inputs * design.model.outputs)
 
 
 def _useful_terms(design: Design) -> int:

@@ -1,5 +1,6 @@
 """The convex problem: the parameters with the least expected cost on the fitted rig."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from hil.controllers.spectra import Spectra
 from hil.controllers.youla import Youla
 from hil.learning.constraints import SLACKS, Constraints, Cut, Margins, Predicted
 from hil.learning.least_squares import constrained_minimum
-from hil.learning.mismatch import Belief
+from hil.learning.mismatch import Belief, Rig
 from hil.learning.quadratic import Squares
 from hil.learning.response import Response, Responses
 from hil.learning.watcher import Watcher
@@ -32,12 +33,14 @@ class Plan(NamedTuple):
     cost_after: float
 
 
-class _Part(NamedTuple):
-    """A term of the expected cost: `share` times the cost of these signals."""
+class _Quadratic:
+    """The smooth part of the cost, as a function of the step."""
 
-    response: Response
-    share: float
-    target_rad: Array
+    def __init__(self, size: int) -> None:
+        self.curvature, self.slope, self.constant = np.zeros((size, size)), np.zeros(size), 0.0
+
+    def at(self, step: Array) -> float:
+        return float(step @ self.curvature @ step + 2 * self.slope @ step + self.constant)
 
 
 class Planner:
@@ -60,38 +63,25 @@ class Planner:
         self._ridge = task_cost * _ridge(form, self.size_rad)
 
     def plan(self, parameters: Array, belief: Belief) -> Plan:
-        predict, no_target = self._responses.predict, np.zeros(self._sensors)
-        centre = predict(parameters, belief.expected, self.target_rad, slopes=True)
-        parts, low, high = [_Part(centre, 1.0, self.target_rad)], centre, centre
-        calm = belief.expected._replace(disturbance=0 * belief.expected.disturbance)
+        predict, total = self._responses.predict, _Quadratic(len(parameters))
+        low = high = centre = predict(parameters, belief.expected, self.target_rad, slopes=True)
+        self._add(total, centre, 1.0, self.target_rad)
         for half_range in np.diag(self._ends_rad[1] - self.target_rad):
             if half_range.any():
-                change = predict(parameters, calm, half_range, slopes=True)
-                parts.append(_Part(change, 1 / 3, half_range))  # a uniform range's variance
-                low, high = _plus(low, change, -1), _plus(high, change, 1)
+                change = predict(parameters, _calm(belief.expected), half_range, slopes=True)
+                self._add(total, change, 1 / 3, half_range)  # a uniform range's variance
+                low, high = _minus(low, change), Response(*map(np.add, high, change))
         unknowns = []
-        for rig in belief.possible:
-            change = _plus(predict(parameters, rig, self.target_rad, slopes=True), centre, -1)
-            unknowns.append(_Part(change, 1 / len(belief.possible), no_target))
-        for leftover in belief.leftovers:
-            change = predict(
-                parameters, calm._replace(disturbance=leftover), no_target, slopes=True
-            )
-            unknowns.append(_Part(change, 1 / len(belief.leftovers), no_target))
-        curvature, slope, cost = self._quadratic(parameters, parts + unknowns)
-        curvature += STEP_PRICE * cost * self._torque_change(centre)
-        if len(belief.leftovers) < FEEDBACK_EPISODES:
-            curvature += np.diag(1e9 * self._ridge * self._form.is_feedback)
-        tools = self._watcher, self._spectra
-        margins = Margins.of(
-            high.signals, [(p.response.signals, p.share) for p in unknowns], *tools
-        )
-        ends = [Predicted(end, *tools) for end in (low, high)]
+        for change, share in self._unknowns(parameters, belief, centre):
+            self._add(total, change, share, 0 * self.target_rad)
+            unknowns.append((change.signals, share))
+        self._restrain(total, parameters, centre, len(belief.leftovers) >= FEEDBACK_EPISODES)
+        margins = Margins.of(high.signals, unknowns, self._watcher, self._spectra)
+        ends = [Predicted(end, self._watcher, self._spectra) for end in (low, high)]
         constraints = Constraints(self._form, self._watcher, parameters, ends, margins)
-        step, slacks = self._solve(curvature, slope, constraints)
-        change_of_cost = float(step @ curvature @ step + 2 * slope @ step)
-        before = cost + self._penalty(constraints.slacks_now())
-        return Plan(step, before, cost + change_of_cost + self._penalty(slacks))
+        step, slacks = self._solve(total, constraints)
+        before = total.constant + self._penalty(constraints.slacks_now())
+        return Plan(step, before, total.at(step) + self._penalty(slacks))
 
     def worst_usage(self, parameters: Array, belief: Belief) -> float:
         """How near the guard comes to aborting, at 1, on the rigs that are still possible."""
@@ -102,33 +92,45 @@ class Planner:
         )
         return max(self._watcher.usage(self._watcher.seen(e.signals)).share.max() for e in episodes)
 
-    def _quadratic(self, parameters: Array, parts: list[_Part]) -> tuple[Array, Array, float]:
-        """The smooth cost is step' curvature step + 2 slope' step + cost."""
-        curvature, slope, cost = np.zeros((len(parameters),) * 2), np.zeros(len(parameters)), 0.0
-        for response, share, target_rad in parts:
-            values = self._rows(self._spectra.to_time(response.signals), target_rad)
-            rows = self._rows(self._spectra.to_time(response.slopes), 0 * target_rad)
-            live = self._form.is_feedback | (len(rows) == len(parameters))
-            curvature[np.ix_(live, live)] += share * (rows @ rows.T)
-            slope[live] += share * (rows @ values)
-            cost += share * float(values @ values)
+    def _unknowns(
+        self, parameters: Array, belief: Belief, centre: Response
+    ) -> Iterator[tuple[Response, float]]:
+        """Ways in which an episode may differ from `centre`, with their shares of the variance."""
+        predict = self._responses.predict
+        for rig in belief.possible:
+            other = predict(parameters, rig, self.target_rad, slopes=True)
+            yield _minus(other, centre), 1 / len(belief.possible)
+        for leftover in belief.leftovers:
+            rig = belief.expected._replace(disturbance=leftover)
+            yield predict(parameters, rig, 0 * self.target_rad, True), 1 / len(belief.leftovers)
+
+    def _add(self, total: _Quadratic, response: Response, share: float, target_rad: Array) -> None:
+        values = self._rows(self._spectra.to_time(response.signals), target_rad)
+        rows = self._rows(self._spectra.to_time(response.slopes), 0 * target_rad)
+        live = self._form.is_feedback | (len(rows) == len(total.slope))
+        total.curvature[np.ix_(live, live)] += share * (rows @ rows.T)
+        total.slope[live] += share * (rows @ values)
+        total.constant += share * float(values @ values)
+
+    def _restrain(
+        self, total: _Quadratic, parameters: Array, centre: Response, may_feed_back: bool
+    ) -> None:
+        cost, is_feedback = total.constant, self._form.is_feedback
         # Feedback has to earn the stability margin that it takes.
-        ridge = self._ridge + MARGIN_PRICE * cost * self._margin_used**2 * self._form.is_feedback
-        return curvature + np.diag(ridge), slope + ridge * parameters, cost + ridge @ parameters**2
-
-    def _torque_change(self, centre: Response) -> Array:
-        """Its mean square. Unpriced, a step buys luck on the few drawn rigs with wild torques."""
+        ridge = self._ridge + MARGIN_PRICE * cost * self._margin_used**2 * is_feedback
+        total.curvature += np.diag(ridge if may_feed_back else ridge * (1 + 1e9 * is_feedback))
+        total.slope += ridge * parameters
+        total.constant += ridge @ parameters**2
+        # If changing the torque were free, a step would buy luck on the few rigs that were drawn.
         slopes = self._spectra.to_time(centre.slopes[:, self._sensors :])
-        rows = (slopes / self._form.design.goal.prices.saturation_nm[:, None]).reshape(
-            len(slopes), -1
-        )
-        return np.asarray(rows @ rows.T / self._spectra.ticks)
+        slopes /= self._form.design.goal.prices.saturation_nm[:, None]
+        rows = slopes.reshape(len(slopes), -1)
+        total.curvature += STEP_PRICE * cost / self._spectra.ticks * (rows @ rows.T)
 
-    def _solve(
-        self, curvature: Array, slope: Array, constraints: Constraints
-    ) -> tuple[Array, Array]:
+    def _solve(self, total: _Quadratic, constraints: Constraints) -> tuple[Array, Array]:
         # A penalty is its price times (1 + slack)^2 - 1, with the slack not below zero.
-        whole = scipy.linalg.block_diag(curvature, np.diag(self._slack_prices))
+        slope = total.slope
+        whole = scipy.linalg.block_diag(total.curvature, np.diag(self._slack_prices))
         cuts = [Cut(np.zeros(len(slope)), slack, 0.0) for slack in range(SLACKS)]
         for _ in range(CUTTING_ROUNDS):
             rows, indices, bounds = (np.array(part) for part in zip(*cuts, strict=True))
@@ -162,5 +164,9 @@ def _ridge(form: Youla, size_rad: float) -> Array:
     return np.where(form.is_feedback, FEEDBACK_RIDGE * loop_gain**2, ridge)
 
 
-def _plus(first: Response, second: Response, sign: int) -> Response:
-    return Response(first.signals + sign * second.signals, first.slopes + sign * second.slopes)
+def _calm(rig: Rig) -> Rig:
+    return rig._replace(disturbance=0 * rig.disturbance)
+
+
+def _minus(first: Response, second: Response) -> Response:
+    return Response(first.signals - second.signals, first.slopes - second.slopes)

@@ -29,8 +29,11 @@ class Prior(NamedTuple):
 def priors(design: Design, spectra: Spectra, terms: int) -> list[Prior]:
     """`terms` is how many Qr has, which bounds the frequencies that it can excite."""
     base, ticks, (sensors, motors) = design.base, spectra.ticks, design.task.shape
-    loops = (base.around(rig) for rig in design.rigs.samples[::2])
-    sampled = np.array([loop.impulse_response(ticks)[:, -sensors:, :motors] for loop in loops])
+    loops = (
+        base.around(rig).part(slice(-sensors, None), slice(motors))
+        for rig in design.rigs.samples[::2]
+    )
+    sampled = np.array([loop.impulse_response(ticks) for loop in loops])
     # An error in the model reaches the innovation much as a torque disturbance does.
     on_circle = np.exp(1j * spectra.angles)
     pushed = np.abs(base.around(design.model).response(on_circle)[:, -sensors:, motors:-sensors])

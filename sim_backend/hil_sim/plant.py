@@ -53,6 +53,10 @@ class Plant:
             return np.inf
         return float(np.abs(self.poles).max(initial=0.0))
 
+    def part(self, outputs: slice, inputs: slice = slice(None)) -> "Plant":
+        d = self.d[outputs, inputs]
+        return Plant(self.a, self.b[:, inputs], self.c[outputs], d, self.period_s)
+
     def delayed(self, ticks: int) -> "Plant":
         """The same system with its input arriving `ticks` later."""
         if not ticks:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -48,9 +48,7 @@ class Truth:
     @functools.cached_property
     def linear_plant(self) -> Plant:
         """From the applied torque to the sensors, with the delay but without friction."""
-        sensors = len(self.limits.angle_rad)
-        seen = replace(self.plant, c=self.plant.c[:sensors], d=self.plant.d[:sensors])
-        return seen.delayed(self.delay_ticks)
+        return self.plant.part(slice(len(self.limits.angle_rad))).delayed(self.delay_ticks)
 
     def info(self) -> RigInfo:
         limits, period_s = self.limits, self.plant.period_s
