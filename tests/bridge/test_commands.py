@@ -24,7 +24,8 @@ ROOT = Path(__file__).parents[2]
     [(["--lockstep"], signal.SIGTERM), (["--driver", "examples.driver:ArmDriver"], signal.SIGINT)],
 )
 def test_a_rig_serves_until_a_signal_and_ends_at_zero(options, ending, tmp_path):
-    assert main(["keys", str(keys := tmp_path / "keys")]) == 0
+    keys = tmp_path / "keys"
+    assert main(["keys", str(keys)]) == 0
     command = [*HIL, "rig", "lab", *options, "--keys", keys, "--trace", tmp_path / "trace.csv"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=ROOT) as rig:
         try:

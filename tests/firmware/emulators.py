@@ -70,6 +70,11 @@ class Uno:
         self.run_us(duration_us)
         return (self._avr.uno_pwm_high_cycles() - before) / (16 * duration_us)
 
+    def stack_bytes(self, static_bytes):
+        """The most that the stack has held. The emulator's RAM starts out as zeros."""
+        free = range(0x100 + static_bytes, 0x900)
+        return free.stop - next(filter(self._avr.uno_peek, free))
+
     def _is_driven_high(self, port, bit):
         direction = port - 1
         return bool(self._avr.uno_peek(port) & self._avr.uno_peek(direction) & 1 << bit)

@@ -38,10 +38,15 @@ def hold(link, torque, ticks=3):
     return [link.exchange([torque], -1) for _ in range(ticks)][-1]
 
 
-def test_it_takes_under_half_of_the_flash_and_ram(built):
-    flash, ram = builds.uno_sizes(built[1])
+def test_it_takes_under_half_of_the_flash_and_of_the_ram_with_its_stack(built, uno, link):
+    link.arm(WIDE)
+    for _ in range(30):
+        uno.turn(7)
+        hold(link, 5)
+    link.disarm()
+    flash, static_ram = builds.uno_sizes(built[1])
     assert flash < 32256 / 2
-    assert ram < 2048 / 2
+    assert static_ram < static_ram + uno.stack_bytes(static_ram) < 2048 / 2
 
 
 def test_it_says_hello_with_the_tasks_numbers(link):

@@ -40,8 +40,10 @@ def run(quick: bool) -> Iterator[Figure]:
                 yield from replies("Cortex-M under QEMU", port, ticks)
         if not builds.missing("uno"):
             image = builds.uno_image(folder)
-            with Uno(builds.uno_emulator(folder), image).in_real_time() as port:
+            uno = Uno(builds.uno_emulator(folder), image)
+            with uno.in_real_time() as port:
                 yield from replies("Uno under simavr", port, ticks)
             flash, ram = builds.uno_sizes(image)
             yield Figure("Uno: flash", flash, "bytes", at_most=32256 / 2)
-            yield Figure("Uno: static RAM", ram, "bytes", at_most=2048 / 2)
+            ram += uno.stack_bytes(ram)
+            yield Figure("Uno: RAM, with the deepest stack", ram, "bytes", at_most=2048 / 2)

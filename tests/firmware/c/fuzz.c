@@ -104,7 +104,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         receive(&device, &frame);
         assert(before != HIL_STATE_FAULTED || device.state != HIL_STATE_ARMED);
         for (int i = 0; i < config.motors; i++) {
-            const int32_t limit = device.state == HIL_STATE_ARMED ? axes[config.sensors + i].limit : 0;
+            int32_t limit = (device.state == HIL_STATE_ARMED) * axes[config.sensors + i].limit;
             assert(-limit <= device.torque[i] && device.torque[i] <= limit);
         }
     }

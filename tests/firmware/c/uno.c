@@ -88,7 +88,7 @@ void uno_hang(void)
 
 void uno_give(const uint8_t *bytes, int count)
 {
-    for (; count-- && receive_count < (int)sizeof to_receive;) to_receive[receive_count++] = *bytes++;
+    while (count-- && receive_count < (int)sizeof to_receive) to_receive[receive_count++] = *bytes++;
 }
 
 int uno_take(uint8_t *bytes)
@@ -127,7 +127,8 @@ void uno_serve(int descriptor, volatile int *stopping)
         const ssize_t count = read(descriptor, bytes, sizeof bytes);
         if (count > 0) uno_give(bytes, count);
         uno_run(SLICE_US);
-        if (sent_count && !sent[sent_count - 1] && write(descriptor, sent, sent_count)) sent_count = 0;
+        const bool frame_ended = sent_count && !sent[sent_count - 1];
+        if (frame_ended && write(descriptor, sent, sent_count)) sent_count = 0;
         const int64_t ahead_us = due_us - now_us();
         if (ahead_us > 0) usleep(ahead_us);
         if (ahead_us < -200) due_us = now_us(); /* a stall is not made up */

@@ -107,7 +107,8 @@ void setup()
     EIMSK = _BV(INT0) | _BV(INT1);
 
     Serial.begin(BAUD);
-    rig.begin(Serial, {writeMotor, readEncoder, stopPressed}, hil_one_axis_config(), PERIOD_US, boot);
+    const HilBoard board = {writeMotor, readEncoder, stopPressed};
+    rig.begin(Serial, board, hil_one_axis_config(), PERIOD_US, boot);
     wdt_enable(WDTO_15MS);
 }
 
