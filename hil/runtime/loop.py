@@ -188,6 +188,8 @@ class Loop:
         """`patience` is the number of interrupts that do not stop these ticks."""
         if self.elapsed_ticks + ticks > self._capacity:
             raise ValueError(f"this arming has room for {self._capacity} ticks")
+        if self.interrupts.count > patience:
+            return False
         if self._simulator and not user_step:
             self._simulator.rig.follow_episode(-1 if first_tick is None else first_tick)
             going = self._run_simulated(first_tick is not None, ticks)

@@ -78,3 +78,11 @@ PLANTS = {
         1.0,
     ),
 }
+
+
+def gentle_task(**tables):
+    """A damped spring with room to spare, so that even a long watchdog is safe on it."""
+    job = {"kind": "track", "target_rad": [0.2, 0.3], "duration_s": 0.5}
+    usual = {"task": job, "cost": {"miss": 1.0, "effort": 1e-3}, "limits": {"watchdog_s": 0.3}}
+    spring = [[0, 1], [-400, -30]], [[0], [400]], [[1, 0]]
+    return hil.load_task(plant_task(*spring, 0.005, 1.0, 4.0, **usual), **tables)
