@@ -25,6 +25,7 @@ Entry = dict[str, Any]
 
 _FIELDS = struct.Struct("<BII")  # the kind, the entry's length and its CRC-32
 HEAD_BYTES = _FIELDS.size + 4  # with the CRC-32 of those fields
+_CRC_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end with their own
 _ARRAY = 1
 _DTYPES = ("<f8", "<i8", "<i4", "|b1")
 
@@ -60,7 +61,8 @@ class Frames:
 
     def scan(self) -> None:
         """Take in what was written since the last scan."""
-        with self.path.open("rb", buffering=0) as file:
+        # One buffer spans an episode's small entries and the head of the next one's ticks.
+        with self.path.open("rb", buffering=4096) as file:
             size, offset, ticks = os.fstat(file.fileno()).st_size, self.end, None
             while offset + HEAD_BYTES <= size and (head := self._head(file, offset)):
                 kind, after = head[0], offset + HEAD_BYTES + head[1]
@@ -119,9 +121,8 @@ class Frames:
         """None if only zeros follow, as a file system may leave them after a power cut."""
         file.seek(offset)
         head = file.read(HEAD_BYTES)
-        fields, crc = head[: _FIELDS.size], int.from_bytes(head[_FIELDS.size :], "little")
-        if len(head) == HEAD_BYTES and zlib.crc32(fields) == crc:
-            values = _FIELDS.unpack(fields)
+        if len(head) == HEAD_BYTES and zlib.crc32(head) == _CRC_RESIDUE:
+            values = _FIELDS.unpack_from(head)
             if values[1] <= MAX_ENTRY_BYTES:
                 return values
         while head:

@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -117,7 +117,8 @@ class _Playback:
         applied = np.rint(self.ticks.applied_nm / self.info.nm_per_count)
         # A row's applied torque came with the next sample. The last sample's angle was not used.
         angles, torques = _rows(np.vstack([angle[1:], angle[-1:]])), _rows(applied)
-        self._samples = map(Sample, angles, torques, self.ticks.late.tolist())
+        samples = zip(angles, torques, self.ticks.late.tolist(), strict=True)
+        self._samples = cast(Iterator[Sample], samples)  # plain tuples are much quicker to make
         return Sample(angle[0].tolist(), [0] * applied.shape[1], False)
 
     def exchange(self, torque_counts: Sequence[int], episode_tick: int) -> Sample:

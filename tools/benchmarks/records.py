@@ -44,12 +44,13 @@ def run(quick: bool) -> Iterator[Figure]:
 
 
 def growth(scratch, sizes):
-    measured = []
+    measured, warm = [], scratch / "warm"
+    _learning_peak_mb(2, warm)  # so that compiling and loading fonts are not measured
+    _report(warm)
+    replay(hil.Run(warm))
     for episodes in sizes:
         out = scratch / f"paper-{episodes}"
         peak_mb = _learning_peak_mb(episodes, out)
-        if not measured:
-            _report(out)  # the first drawing loads fonts
         figures = [
             Figure("peak memory while learning", peak_mb, "MB"),
             Figure("record", (out / FILE_NAME).stat().st_size / 1e6, "MB"),
@@ -193,9 +194,10 @@ def _learning_peak_mb(episodes, out):
 
 
 def _seconds(function, *arguments):
-    began = time.perf_counter()
+    """Of CPU time, system calls included. The files are in the page cache, so nothing waits."""
+    began = time.process_time()
     function(*arguments)
-    return time.perf_counter() - began
+    return time.process_time() - began
 
 
 def _report(out):
