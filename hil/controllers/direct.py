@@ -47,7 +47,8 @@ def _starts(design: Design) -> Iterator[PlainForm]:
     for pole in FASTER_POLES if table.basis == "auto" else ():
         rate = min(pole / design.swing_ticks, 1.0) / model.period_s
         families.append(bases.laguerre(-rate, table.terms or FASTER_TERMS, model.period_s))
-    rehearsal, ranked = Rehearsal(design), []
+    rehearsal = Rehearsal(design)
+    ranked: list[tuple[float, PlainForm]] = []
     for basis in families:
         fits = _fitted(design, basis)
         forms = [_form(design, basis, fit) for fit in fits]

@@ -126,7 +126,7 @@ def lqr_weights(design: Design, rich: bool = False) -> PlainForm:
             f"{model.states}; use state-feedback or youla"
         )
     servo, *first_weights, _ = baseline(design)
-    roots = [np.linalg.cholesky(weight) for weight in first_weights]
+    roots = [np.asarray(np.linalg.cholesky(weight), float) for weight in first_weights]
     sizes = [len(root) * (len(root) + 1) // 2 for root in roots]
 
     def weights(parameters: Array) -> Array:

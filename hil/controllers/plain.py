@@ -57,7 +57,7 @@ class PlainForm:
         target = np.abs(self.design.goal.target_range_rad).max(axis=1)
 
         def motion(parameters: Array) -> Array:
-            return step_response(self.design, self.controller(parameters)) @ target
+            return np.asarray(step_response(self.design, self.controller(parameters)) @ target)
 
         nudges = np.diag(NUDGE * self.reach)
         slopes = [

@@ -51,7 +51,7 @@ class Rehearsal:
                 "disturbance_phase": "random",
                 "angle_noise_rad": [NOISE * limit for limit in design.limits.angle_rad],
             }
-            task = design.task.model_copy(update={"simulation": Simulation(**table)})
+            task = design.task.model_copy(update={"simulation": Simulation.model_validate(table)})
             self._batches.append(Batch(task, index, design))
 
     def costs(self, wiring: Wiring, weights: Array) -> Array:

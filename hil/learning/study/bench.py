@@ -17,7 +17,7 @@ from hil.learning.learner import Problem
 from hil.learning.reinforce import Reinforce
 from hil.learning.steps import model_steps
 from hil.runtime.batch import Batch, Results, as_rows
-from hil.runtime.episode import Episode, Ticks
+from hil.runtime.episode import Episode, Outcome, Ticks
 from hil_safety.lanes import Array
 
 BALLS = 64  # spread evenly, for an expected cost
@@ -27,7 +27,8 @@ RATES = (1 / 27, 1 / 9, 1 / 3, 1, 3, 9, 27, 81)
 PERTURBATIONS = (1 / 10, 1, 10)
 TUNING_SEEDS = range(2**32, 2**32 + 4)  # none of which is reported
 
-_NO_TICKS = Ticks(*[np.zeros((0, 1))] * 4, np.zeros(0, dtype=bool))  # type: ignore[call-arg,arg-type]
+_EMPTY = np.zeros((0, 1))
+_NO_TICKS = Ticks(_EMPTY, _EMPTY, _EMPTY, _EMPTY, np.zeros(0, dtype=bool))
 
 
 class StepSizes(NamedTuple):
@@ -84,7 +85,7 @@ class Bench:
                 for learner, ball, paid, whole in zip(
                     learners, balls, cost.tolist(), finished, strict=True
                 ):
-                    outcome = "finished" if whole else "aborted"
+                    outcome: Outcome = "finished" if whole else "aborted"
                     learner.tell(Episode(ball, _NO_TICKS, 0, 0, outcome, index=index, cost=paid))
                 rounds.append((weights, cost, finished))
             best.append([learner.best for learner in learners])

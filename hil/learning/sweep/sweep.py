@@ -89,7 +89,7 @@ def _hiring(executor: Executor | str | None, workers: int) -> Hire:
         return functools.partial(local_processes, workers)
     if isinstance(executor, str):
         return functools.partial(dask_cluster, executor)
-    return functools.partial(contextlib.nullcontext, executor)  # it stays the caller's to shut down
+    return lambda: contextlib.nullcontext(executor)  # it stays the caller's to shut down
 
 
 def _finish(

@@ -13,8 +13,9 @@ from hil.learning.session import Choices, Session
 from hil.learning.sweep.cases import Case, learner_arguments
 from hil.runtime.backends import opened
 from hil.runtime.batch import evaluate
+from hil.runtime.check import preflight
 from hil.tasks import Task, load_task
-from hil_safety.faults import InputError
+from hil_safety.faults import InputError, RigError
 
 MEASURES = """episodes unstable_episodes aborted_episodes fault first_cost last_cost final_cost
     peak_angle_rad peak_torque_nm error""".split()  # noqa: SIM905
@@ -27,9 +28,13 @@ def run_case(case: Case) -> dict[str, Any]:
         with threadpool_limits(1), opened("sim", task, case.seed) as rig:
             session = Session(task, rig, _choices(case.settings), case.seed)
             most = case.settings.get("episodes", getattr(session.learner, "default_episodes", 100))
+            if session.runner.homing:
+                preflight(session.design, session.runner)
             measures = _teach(session, most)
             final_cost = None if "cost" in case.settings else _expected_cost(task, session)
             return measures | {"final_cost": final_cost, "parameters": session.best.tolist()}
+    except RigError as error:  # the preflight would not let this rig start
+        return {"episodes": 0, "fault": error.fault.name}
     except InputError as error:
         return {"error": str(error)}
 
