@@ -47,6 +47,8 @@ class DelimitedText:
         first = next((i for i, (_, cells) in enumerate(rows) if self._is_data(cells)), None)
         if not self._numeric or first is None:
             raise InputError(f"no table of numbers in the first {HEAD_LINES} lines")
+        while first and self._lacks_one_value(rows[first - 1][1]):
+            first -= 1  # not a header, so it must not pass unremarked
         self._first_line = rows[first][0]
         self.names = self._names([(number, head[number - 1]) for number, _ in rows[:first]])
 
@@ -104,6 +106,15 @@ class DelimitedText:
     def _is_data(self, cells: Sequence[str]) -> bool:
         numeric = all(index < len(cells) and is_numeral(cells[index]) for index in self._numeric)
         return numeric and not _SUMMARY.match(cells[0])
+
+    def _lacks_one_value(self, cells: Sequence[str]) -> bool:
+        if len(cells) != self._width or cells[0].lstrip().startswith(COMMENTS):
+            return False
+        bad = [
+            index for index in self._numeric if index >= len(cells) or not is_numeral(cells[index])
+        ]
+        is_setting = self._width == 2 and bad == [0] and cells[0][:1].isalpha()  # as in "rate,500"
+        return len(bad) == 1 < len(self._numeric) and not is_setting
 
     def _names(self, lines: Sequence[tuple[int, str]]) -> list[list[str]]:
         """From the rows above the data that are as wide as it, the nearest last."""

@@ -42,8 +42,8 @@ class Fit:
     def score(self) -> float:
         shape, (outputs, inputs) = self.shape, self.d.shape
         gains = int(shape.driven.sum()) * inputs + shape.direct * self.d.size
-        count = gains + shape.order * outputs - shape.integrators
-        # An initial state is worth its keep more cheaply, and a delay costs only states.
+        count = gains + shape.order * outputs - shape.integrators + any(shape.delays)
+        # Initial states come cheaper, and of two delays that fit alike the shorter wins.
         states = 2 * shape.order * len(self.spectra) + 0.5 * sum(shape.delays)
         return float(self.misfit + self.price * count + states)
 

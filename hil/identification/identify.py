@@ -94,14 +94,18 @@ def _probed(
 ) -> Identified:
     from threadpoolctl import threadpool_limits
 
-    from hil.identification.rig import bring_to_rest, probe_recording, stabiliser
+    from hil import plugins
+    from hil.controllers.own import adopt
+    from hil.identification.rig import bring_to_rest, probe_recording
     from hil.runtime.backends import opened
     from hil.tasks import load_task
 
     if not 0 <= seed < 2**63:
         raise InputError(f"the seed must be from 0 to 2^63 - 1, not {seed}")
     task = load_task(source)
-    controller = None if controller is None else stabiliser(controller, task)
+    if isinstance(controller, str) and not controller.endswith(".json"):
+        controller = plugins.load(controller)
+    controller = None if controller is None else adopt(controller, task)
     with threadpool_limits(1), opened(backend or "sim", task, seed, keys) as rig:
         recording = probe_recording(task, rig, controller, seconds, seed)
         if on_probed:

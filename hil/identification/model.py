@@ -1,6 +1,6 @@
 """From a recording to a model that has been checked on held-out data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from hil.identification.fitting import Fit
 from hil.identification.recording import Recording
 from hil.identification.search import NO_GROWTH, best_fit
-from hil.identification.spectra import Real, Stretch
+from hil.identification.spectra import Real
 from hil.identification.uncertainty import Bound, error_bound
 from hil.identification.validation import agreement, split, traces
 from hil_safety.faults import InputError
@@ -157,7 +157,11 @@ def _fitted(recording: Recording) -> Identified:
     )
     parts = split(
         [
-            Stretch((x.inputs - input_mean) / input_unit, (x.outputs - output_mean) / output_unit)
+            replace(
+                x,
+                inputs=(x.inputs - input_mean) / input_unit,
+                outputs=(x.outputs - output_mean) / output_unit,
+            )
             for x in recording.stretches
         ]
     )

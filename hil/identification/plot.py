@@ -32,9 +32,9 @@ def _compare(
     _pair(whole, time_s[shown], measured[shown], simulated[shown])
     whole.set_title(f"Fit {score.fit_percent:.1f}%")
     whole.set_ylabel(score.output, parse_math=False)
-    whole.legend(loc="upper right")
+    whole.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderpad=0)
     shown = slice(len(measured) // 2, len(measured) // 2 + CLOSE_UP_SAMPLES)
-    if score.best_percent > score.fit_percent + 1 or score.fit_percent < 0 < score.best_percent:
+    if score.best_percent > score.fit_percent + 1:
         measured, simulated = (np.diff(x, prepend=x[0]) for x in (measured, simulated))
         close.set_title(f"Changes from sample to sample, close up: fit {score.best_percent:.1f}%")
     else:
@@ -50,14 +50,14 @@ def _pair(axes: Axes, time_s: Real, measured: Real, simulated: Real) -> None:
 
 def _bound(gain: Axes, relative: Axes, model: Identified) -> None:
     bound = model.bound
-    frequency = bound.angles / model.period_s
-    gain.loglog(frequency, np.linalg.norm(bound.response, 2, axis=(1, 2)), label="model")
-    gain.loglog(frequency, bound.additive, color="C1", label="additive bound")
+    shown = bound.angles * model.measured.shape[1] > 1
+    frequency = bound.angles[shown] / model.period_s
+    gain.loglog(frequency, np.linalg.norm(bound.response[shown], 2, axis=(1, 2)), label="model")
+    gain.loglog(frequency, bound.additive[shown], color="C1", label="additive bound")
     gain.set(title="Gain", ylabel="output / input")
     gain.legend()
-    relative.loglog(frequency, bound.inverse, color="C1")
+    relative.loglog(frequency, bound.inverse[shown], color="C1")
     relative.set(title="Inverse bound", ylabel="fraction of the output")
     for axes in (gain, relative):
         axes.set_xlabel("frequency (rad/s)")
-        axes.set_xlim(1 / (model.measured.shape[1] * model.period_s), frequency[-1])
         axes.grid(alpha=0.3)

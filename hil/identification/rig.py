@@ -1,25 +1,21 @@
 """Recordings from a rig: by probing it now, or out of a run."""
 
 import logging
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy.fft import irfft
 
-from hil import plugins
 from hil.controllers.design import Design
-from hil.controllers.general import StateSpaceController
 from hil.controllers.linear import Controller
 from hil.identification.model import Identified
-from hil.identification.recording import FEWEST_SAMPLES, Recording
+from hil.identification.recording import Recording
 from hil.identification.spectra import Real, Stretch
 from hil.records.run import Run
-from hil.runtime.episode import Ticks
-from hil.runtime.homing import Homing
-from hil.runtime.loop import Loop
 from hil.runtime.probe import FIRST_LEVEL, GOAL_SHARE, GROWTH, Probe
+from hil.runtime.retries import Retries
+from hil.runtime.runner import Runner
 from hil.tasks import Task, load_task
 from hil_bridge.backend import Backend
 from hil_safety.faults import Fault, InputError, RigError
@@ -30,26 +26,19 @@ BURSTS = 10  # at the full level
 RAMP_BURSTS = 6
 BURST_TICKS = (256, 100_000)
 BACK_OFF_SHARE = 0.6  # of the trip: after this much motion, the next burst is half as loud
-RETRIES = 3  # of a stalled link
 
 
 def run_recording(run: Run) -> Recording:
-    """Up to eight episodes from all over the run, with their homing."""
-    usable = np.flatnonzero(run.facts["ticks"] > FEWEST_SAMPLES)
-    if not len(usable):
-        raise InputError(f"{run.folder}: it has no episode of over {FEWEST_SAMPLES} ticks")
-    chosen = np.unique(usable[np.linspace(0, len(usable) - 1, MOST_EPISODES).astype(int)])
-    return _recording([run.episode(int(index)).ticks for index in chosen], run.rig.period_s)
-
-
-def stabiliser(choice: Any, task: Task) -> Controller:
-    """From `module:attribute`, a python-control system, a controller.json, or a plain object."""
-    if isinstance(choice, str) and not choice.endswith(".json"):
-        choice = plugins.load(choice)
-    if isinstance(choice, type):
-        choice = choice()
-    is_plain = hasattr(choice, "step") and hasattr(choice, "reset")
-    return choice if is_plain else StateSpaceController.of(choice, task)
+    """Episodes from all over the run. Homing is left out: feedback alone excites nothing."""
+    finished = np.flatnonzero(run.facts["outcome"] == "finished")
+    if not len(finished):
+        raise InputError(f"{run.folder}: it has no finished episode")
+    chosen = np.unique(finished[np.linspace(0, len(finished) - 1, MOST_EPISODES).astype(int)])
+    stretches = []
+    for ticks in (run.episode(int(index)).run for index in chosen):
+        acting_nm = np.pad(ticks.applied_nm[:-1], ((1, 0), (0, 0)))  # it starts from rest
+        stretches.append(Stretch(acting_nm.T, ticks.angle_rad.T, from_rest=True))
+    return _recording(stretches, run.rig.period_s)
 
 
 def probe_recording(
@@ -67,76 +56,74 @@ def probe_recording(
     shapes = _bursts(min(ticks, most), len(probe.cap_nm), np.random.default_rng(seed))
     step_nm = np.array(task.limits.torque_rate_nm_per_s or np.inf) * task.period_s
     loudest_nm = np.minimum(probe.cap_nm, step_nm / np.abs(np.diff(shapes, axis=1)).max())
-    bursts, armings = _Bursts(probe, shapes * loudest_nm), []
-    for retries_left in reversed(range(RETRIES + 1)):
+    bursts, retries, armings = _Bursts(probe, shapes * loudest_nm), Retries(backend), []
+    while not bursts.done:
         try:
             bursts.play(settle=controller is not None)
-            armings.append(probe.recorded()[0][bursts.first_tick :])
-            break
         except RigError as error:
-            recover = getattr(backend, "recover", None)
+            if bursts.first_tick is not None:
+                retries.after(None)  # it got somewhere, so this fault is not one of a row
             # A plant that needs its stabiliser has fallen by now.
-            if error.fault != Fault.WATCHDOG or controller or not (recover and retries_left):
-                raise
+            if standing := error if controller else retries.after(error):
+                raise standing from None
+        if bursts.first_tick is not None:
             armings.append(probe.recorded()[0][bursts.first_tick :])
-            recover()
-    armings = [arming for arming in armings if len(arming) > ticks]
     if not armings:
-        advice = "If it is unstable or drifts, give a stabilising --controller"
-        raise RigError(Fault.PREFLIGHT, f"the angle tripped the probe at once. {advice}")
+        cause = "the angle ran off at once; an unstable or drifting rig needs a --controller"
+        raise RigError(Fault.PREFLIGHT, cause)
     if not np.ptp(np.vstack([arming.angle_rad for arming in armings]), axis=0).all():
         raise RigError(Fault.SENSOR_FROZEN)
-    return _recording(armings, task.period_s)
+    # A row's applied torque acts from the next tick on.
+    stretches = [Stretch(each.applied_nm[:-1].T, each.angle_rad[1:].T) for each in armings]
+    return _recording(stretches, task.period_s)
 
 
-def bring_to_rest(task: Task, backend: Backend, model: Identified) -> bool:
-    """Home with the model's damper, under the probe's torque cap. False if it has no damper."""
+def bring_to_rest(task: Task, backend: Backend, model: Identified) -> None:
+    """Home with the new model's damper, under the probe's torque cap."""
     cap_nm = Probe(backend, task.limits).cap_nm
     limits = task.tables()["limits"] | {"torque_nm": cap_nm.tolist()}
     try:
         design = Design(load_task(model.tables() | {"limits": limits}), backend.info, homes=True)
-        loop, homing = Loop(backend, design.guard, design.limits), Homing.of(design)
+        runner = Runner.of(design, backend)
     except InputError:
         logging.getLogger("hil").warning(
             "No damper was found within this model's uncertainty, so the rig was left to come to "
             "rest by itself, and `hil learn` may refuse the model. More --seconds may help."
         )
-        return False
-    with loop.armed(None, homing.most_ticks):
-        if not homing.settle(loop):
-            raise KeyboardInterrupt
-    return True
+    else:
+        runner.home()
 
 
 class _Bursts:
-    """Plays them in turn, and after a stalled link carries on where it was."""
+    """Plays them in turn, and after a link fault carries on where it was."""
 
     def __init__(self, probe: Probe, loudest_nm: Real) -> None:
         self._probe, self._loudest_nm = probe, loudest_nm
-        self._level, self._next, self._loud_ones, self._rising = FIRST_LEVEL, 0, 0, True
-        self.first_tick = 0  # of this arming's bursts at the full level
+        self._level, self._played, self._loud_ones, self._rising = FIRST_LEVEL, 0, 0, True
+        self.first_tick: int | None = None  # of this arming's whole bursts at the full level
+        self.done = False
 
     def play(self, settle: bool) -> None:
         """With `settle`, a last silence lets the stabilising controller bring the arm to rest."""
         probe, (count, ticks, _) = self._probe, self._loudest_nm.shape
+        self.first_tick = None
         with probe.armed((count + 2) * ticks):
-            self.first_tick = (count + 2) * ticks
-            before_rad = probe.listen(ticks // 2)[ticks // 4 :]
-            centre_rad, ringing_rad = before_rad.mean(axis=0), np.ptp(before_rad, axis=0) / 2
-            while self._loud_ones < BURSTS and self._next < count and not probe.tripped:
-                start, self._next = probe.loop.elapsed_ticks, self._next + 1
-                angles_rad = probe.play(self._level * self._loudest_nm[self._next - 1])
-                motion_rad = np.abs(angles_rad - centre_rad).max(axis=0) - ringing_rad
-                self._adapt(float(np.max(motion_rad / probe.trip_rad)))
-                if not self._rising:
-                    self.first_tick = min(self.first_tick, start)
+            probe.listen(ticks // 2)
+            while self._loud_ones < BURSTS and not probe.tripped:
+                start = probe.loop.elapsed_ticks
+                angles_rad = probe.play(self._level * self._loudest_nm[self._played])
+                self._played += 1
+                self._adapt(probe.reached(angles_rad))
+                if not self._rising and len(angles_rad) == ticks:
+                    self.first_tick = self.first_tick or start
                     self._loud_ones += 1
+            self.done = True
             if settle:
                 probe.listen(ticks)
 
     def _adapt(self, share_of_trip: float) -> None:
         reached = share_of_trip / GOAL_SHARE
-        self._rising &= self._level < 1 and reached < 0.7 and self._next <= RAMP_BURSTS
+        self._rising &= self._level < 1 and reached < 0.7 and self._played <= RAMP_BURSTS
         if self._rising:
             self._level = min(1.0, self._level / max(reached, 1 / GROWTH))
         elif share_of_trip > BACK_OFF_SHARE:
@@ -154,9 +141,7 @@ def _bursts(ticks: int, motors: int, rng: np.random.Generator) -> Real:
     return np.asarray(noise / np.abs(noise).max())
 
 
-def _recording(armings: Iterable[Ticks], period_s: float) -> Recording:
-    # A row's applied torque acts from the next tick on.
-    stretches = [Stretch(ticks.applied_nm[:-1].T, ticks.angle_rad[1:].T) for ticks in armings]
+def _recording(stretches: Sequence[Stretch], period_s: float) -> Recording:
     motors, sensors = len(stretches[0].inputs), len(stretches[0].outputs)
     inputs, outputs = (
         [name] if count == 1 else [f"{name}_{axis + 1}" for axis in range(count)]

@@ -30,8 +30,9 @@ def best_fit(stretches: Sequence[Stretch], feedthrough: bool) -> Fit:
     fit = search.run()
     if fit.shape.growth > NO_GROWTH:
         # Noise and friction can be mimicked by unstable poles, which ruin a simulation.
-        stable = replace(search, stable=True).run()
-        if stable.score < fit.score or stable.power < 2 * fit.power:
+        stable = replace(search, stable=True, most_poles=min(most_poles, fit.shape.order + 3)).run()
+        will_do = stable.power < 2 * fit.power and stable.shape.order <= fit.shape.order
+        if stable.score < fit.score or will_do:
             fit = stable
     shape = fit.shape
     spectra = [Spectrum(x, max(shape.delays), FINAL_LINES // count // outputs) for x in stretches]

@@ -43,7 +43,8 @@ class Stretch:
         return int(self.inputs.shape[1])
 
     def cut(self, start: int, stop: int | None = None) -> "Stretch":
-        return Stretch(self.inputs[:, start:stop], self.outputs[:, start:stop])
+        inputs, outputs = self.inputs[:, start:stop], self.outputs[:, start:stop]
+        return Stretch(inputs, outputs, self.from_rest and not start)
 
     def changes(self) -> "Stretch":
         return Stretch(np.diff(self.inputs), np.diff(self.outputs))
@@ -83,11 +84,12 @@ class Spectrum:
     def noise(self, residual: Complex, gain: Real) -> Real:
         """The residual's power at each line. `gain` is the plant's, squared.
 
-        In a band it is flat, as a sensor's noise is, or follows the gain, as a disturbance's does:
-        whichever is more likely. Otherwise poles are spent on noise that a resonance amplified.
+        In a band it is flat like a sensor's noise, follows the gain like a disturbance's, or falls
+        like a drift's: whichever is most likely. Otherwise poles are spent on the noise's shape.
         """
         relative = gain / self._spread(np.exp(self._band_mean(np.log(gain + 1e-100))))
         colours = 1 + DISTURBANCE_SHARES[:, None, None] * relative
+        colours = np.concatenate([colours, [np.broadcast_to(self.angles**-2, gain.shape)]])
         power = np.abs(residual) ** 2 + self._floor
         candidates = colours * self._spread(self._band_mean(power / colours))
         likeliest = self._band_mean(np.log(candidates)).argmin(axis=0, keepdims=True)

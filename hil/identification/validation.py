@@ -17,8 +17,6 @@ from hil.identification.spectra import (
     triangle,
 )
 
-MOST_TO_HALVE = 4  # stretches
-
 
 @dataclass(frozen=True)
 class Split:
@@ -39,13 +37,15 @@ class Agreement:
 def split(stretches: Sequence[Stretch]) -> Split:
     firsts = [whole.cut(0, len(whole) // 2) for whole in stretches]
     seconds = [whole.cut(len(whole) // 2) for whole in stretches]
-    if len(stretches) <= MOST_TO_HALVE and all(map(_excited_alike, firsts, seconds)):
+    are_episodes = len(stretches) > 1 and stretches[0].from_rest
+    if not are_episodes and all(map(_excited_alike, firsts, seconds)):
         return Split(firsts, seconds, "the second half")
     if len(stretches) > 1:
         return Split(stretches[::2], stretches[1::2], "every second episode")
     # Half of a sweep or of a single step says nothing about the other half.
     (whole,) = stretches
-    whole = replace(whole, from_rest=bool(np.all(whole.inputs[:, 0] == whole.inputs[:, 1])))
+    if np.all(whole.inputs[:, 0] == whole.inputs[:, 1]):
+        whole = replace(whole, from_rest=True)
     parts = [replace(whole, part="fitted")], [replace(whole, part="held out")]
     return Split(*parts, "a third of the frequencies")
 

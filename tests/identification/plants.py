@@ -117,3 +117,41 @@ CASES = {
         *(linalg.block_diag(m, m) for m in modal((20, 0.05, 1))), 0.01, samples=3000, noise=0.02
     ),
 }
+
+
+def random_case(rng):
+    frequencies = np.cumprod([rng.uniform(3, 15), *rng.uniform(2, 5, rng.integers(3))])
+    modes = [
+        (w, 10 ** rng.uniform(-2.5, -0.3), rng.choice([-1, 1]) * (frequencies[0] / w) ** 1.5)
+        for w in frequencies
+    ]
+    return Case(
+        *modal(*modes),
+        0.004,
+        samples=6000,
+        delay=int(rng.integers(12)),
+        noise=10 ** rng.uniform(-3, -1),
+        noise_pole=rng.choice([0, 0.9]),
+        hold=int(rng.choice([1, 5, 25])),
+        input_offset=rng.normal(),
+        output_offset=10 * rng.normal(),
+        start=rng.normal(),
+    )
+
+
+def share_of_bound(tables, true_response):
+    """The most of a model file's bound that the true plant uses, between the listed frequencies."""
+    model, bound = tables["model"], tables["uncertainty"]
+    listed = np.array(bound["frequency_rad_per_s"])
+    frequencies = np.sqrt(listed[1:] * listed[:-1])
+    additive, inverse = (
+        np.maximum(bound[key][1:], bound[key][:-1])[:, None] for key in ("additive", "inverse")
+    )
+    true = true_response(frequencies)
+    matrices = (np.array(model.get(key, 0.0)) for key in "abcd")
+    error = true - response(*matrices, frequencies * tables["period_s"])
+    inputs = np.random.default_rng(0).normal(size=(true.shape[2], 20))
+    allowed = additive * np.linalg.norm(inputs, axis=0) + inverse * np.linalg.norm(
+        true @ inputs, axis=1
+    )
+    return float(np.max(np.linalg.norm(error @ inputs, axis=1) / allowed))
