@@ -43,4 +43,25 @@ def _realised(system: Any) -> tuple[Array, Array, Array, Array]:
     rows, columns = np.transpose(places)
     spread, gather = np.eye(system.ninputs)[columns], np.eye(system.noutputs)[:, rows]
     a, b, c, d = (scipy.linalg.block_diag(*(getattr(p, key) for p in parts)) for key in "ABCD")
-    return a, b @ spread, gather @ c, gather @ d @ spread
+    b, c = b @ spread, gather @ c
+    if len(places) > 1 and len(a):
+        # Entries that share a pole each have a copy of it, and no feedback can move a spare one.
+        a, b, c = _reachable(a, b, c)
+        a, c, b = (matrix.T for matrix in _reachable(a.T, c.T, b.T))
+    return a, b, c, gather @ d @ spread
+
+
+def _reachable(a: Array, b: Array, c: Array) -> tuple[Array, Array, Array]:
+    """The part of a system that its inputs can move, or the system itself if that is all of it."""
+    balanced, (scale, _) = scipy.linalg.matrix_balance(a, permute=False, separate=True)
+    drive, basis = b / scale[:, None], np.zeros((len(a), 0))
+    waiting = [(column, np.linalg.norm(column)) for column in drive.T]
+    for vector, size in waiting:
+        for _ in range(2):  # once leaves rounding behind
+            vector = vector - basis @ (basis.T @ vector)
+        if (length := np.linalg.norm(vector)) > 1e-11 * size:
+            basis = np.column_stack([basis, vector / length])
+            waiting.append((balanced @ basis[:, -1], np.linalg.norm(balanced)))
+    if basis.shape[1] == len(a):
+        return a, b, c
+    return basis.T @ balanced @ basis, basis.T @ drive, (c * scale) @ basis

@@ -18,6 +18,7 @@ from hil.controllers.certificate import Certificate
 from hil.controllers.design import Design
 from hil.controllers.linear import LinearController
 from hil.controllers.shaping import Front, Shaped, Shaper, shaped_step, small_gain
+from hil.controllers.spectra import Spectra
 from hil.controllers.youla import CERTIFIED_GAIN, Youla
 from hil_safety.faults import InputError
 from hil_safety.jit import entry
@@ -27,7 +28,8 @@ UNITS = 3
 CONTRACTION = 0.9  # the bound on |A|
 REFERENCE_GAIN = 8.0  # the bound on |R|, for the largest target
 OUTPUT_GAIN = 4.0  # the bound on |C|, in torque limits
-SPREAD = 0.05  # of the first trials, in each of the network's parameters
+SPREAD = 0.02  # of the first trials, in each entry of A, B and R
+REACH = 0.03  # of C, if the model does not call for less
 
 
 class Network(NamedTuple):
@@ -66,19 +68,27 @@ class NetworkController(Shaped):
 
 
 class Nonlinear:
-    """Its parameters are Qr's weights, then A, B, R and C before each is brought within bounds."""
+    """Its parameters are Qr's weights, then C, A, B and R before each is brought within bounds."""
 
     def __init__(self, design: Design, rich: bool = False, units: int = UNITS) -> None:
         self.design, self._youla = design, Youla(design, paper_form=False)
         self._shaper, (sensors, motors) = Shaper.of(design), design.task.shape
-        self._shapes = (units, units), (units, sensors), (units, sensors), (motors, units)
+        self._shapes = (motors, units), (units, units), (units, sensors), (units, sensors)
         self._rates = 1 - np.exp(-np.geomspace(16, 2, units) / design.swing_ticks)
+        target = np.abs(design.goal.target_range_rad).max(axis=1)
+        self._target_rad = np.where(target > 0, target, design.limits.angle_rad)
+        self._output_nm = OUTPUT_GAIN * np.array(design.limits.torque_nm)
+        # A unit of C then adds about as much torque as one of Qr, which keeps the search round.
+        unit_nm = self._target_rad.max() * np.sqrt(design.goal.ticks) / 4
+        self._output_unit = min(1.0, float(unit_nm / self._output_nm.max()))
         # With C zero it starts as the base controller, but each unit already hears its inputs.
         heard = np.tile(np.linspace(0.5, 0.15, units)[:, None] / sensors, sensors)
-        own = [np.zeros(units * units), *[heard.ravel()] * 2, np.zeros(motors * units)]
+        own = [np.zeros((motors + units) * units), heard.ravel(), heard.ravel()]
         self._linear_count = int(np.count_nonzero(~self._youla.is_feedback))
         self.initial = np.concatenate([np.zeros(self._linear_count), *own])
-        self.spread = np.full(self.initial.size - self._linear_count, SPREAD)
+        reach = REACH / self._output_unit
+        self.reach = np.r_[np.full(self._linear_count, np.inf), np.full(motors * units, reach)]
+        self.spread = np.full(self.initial.size - self.reach.size, SPREAD)
 
     def controller(self, parameters: Array) -> NetworkController:
         if np.shape(parameters) != self.initial.shape or not np.isfinite(parameters).all():
@@ -100,19 +110,27 @@ class Nonlinear:
         return parameters
 
     def sensitivity(self) -> tuple[Array, Array]:
-        """Of Qr's weights. The network's parameters have a `spread` instead."""
-        angle, torque = self._youla.sensitivity()
-        return angle[~self._youla.is_feedback], torque[~self._youla.is_feedback]
+        """Of Qr's weights and of C. While C is zero the rest do nothing, so they have `spread`."""
+        model, goal = self.design.model, self.design.goal
+        spectra, start = Spectra(goal.ticks), self._network(self.initial[self._linear_count :])
+        drive = start.from_reference @ np.abs(goal.target_range_rad).max(axis=1)
+        risen = 1 - (1 - self._rates[:, None]) ** np.arange(1, goal.ticks + 1)
+        units = spectra.of((drive / (1 + abs(drive)))[:, None] * risen)
+        moved = self.design.base.around(model).response(spectra.z)[:, : -model.outputs]
+        moved = moved[:, :, : model.inputs] * self._output_nm * self._output_unit
+        signals = spectra.to_time(np.einsum("uf,fsm->musf", units, moved))
+        own = signals.reshape(-1, *signals.shape[2:]).swapaxes(1, 2)
+        linear = np.concatenate(self._youla.sensitivity(), axis=2)[~self._youla.is_feedback]
+        angle, torque = np.split(np.concatenate([linear, own]), [model.outputs], axis=2)
+        return angle, torque
 
     def _network(self, parameters: Array) -> Network:
         ends = np.cumsum([rows * columns for rows, columns in self._shapes])
-        blocks = zip(np.split(parameters, ends[:-1]), self._shapes, strict=True)
-        a, b, r, c = (_in_unit_ball(block.reshape(shape)) for block, shape in blocks)
-        limits = self.design.limits
-        a, c = CONTRACTION * a, OUTPUT_GAIN * c * np.array(limits.torque_nm)[:, None]
-        b *= CERTIFIED_GAIN * (1 - _norm(a)) / max(_norm(c), 0.1 * max(limits.torque_nm))
-        target = np.abs(self.design.goal.target_range_rad).max(axis=1)
-        r *= REFERENCE_GAIN / np.where(target > 0, target, limits.angle_rad)
+        c, a, b, r = map(np.reshape, np.split(parameters, ends[:-1]), self._shapes)
+        c = self._output_nm[:, None] * _in_unit_ball(self._output_unit * c)
+        a = CONTRACTION * _in_unit_ball(a)
+        most_b = CERTIFIED_GAIN * (1 - _norm(a)) / max(_norm(c), 0.02 * self._output_nm.max())
+        b, r = most_b * _in_unit_ball(b), REFERENCE_GAIN / self._target_rad * _in_unit_ball(r)
         return Network(self._rates, a, b, r, c)
 
 

@@ -25,9 +25,10 @@ from hil.controllers.rigs import RigSet
 from hil_safety.jit import kernel
 from hil_safety.lanes import Array
 from hil_safety.linear import innovation
+from hil_sim.plant import Complex
 
 MOST_LAGS = 3
-LEAST_MISMATCH = 0.1  # of the torque: bounds W even if the rig is said to be the model
+AMPLE = 3.0  # times the gain that cancels a disturbance; more would only pass on noise
 
 
 class Shaper(NamedTuple):
@@ -39,21 +40,23 @@ class Shaper(NamedTuple):
 
     @classmethod
     def of(cls, design: Design) -> "Shaper":
-        """The one that passes most below the rig's own speed, with |W| |S| at most 1."""
+        """With |W| |S| at most 1, the one that best lets Q cancel a slow disturbance."""
         model, swing = design.model, 2 * np.pi / design.swing_ticks
-        loop = design.base.around(model).response(np.exp(1j * GRID))
-        pushed = gain(loop[:, -model.outputs :, model.inputs : 2 * model.inputs])
-        bound = np.maximum(design.envelope.at(GRID), LEAST_MISMATCH * pushed.max())
+        band, sensors, motors = swing * np.geomspace(0.02, 1, 30), model.outputs, model.inputs
+        loop = design.base.around(model).response(np.exp(1j * band))
+        added, pushed = loop[:, :, :motors], loop[:, :, motors : 2 * motors]
+        felt = gain(added[:, :sensors]) * gain(pushed[:, -sensors:])
+        cancelling = gain(pushed[:, :sensors]) / felt  # the gain from e to v that would do that
+        bound = np.maximum(design.envelope.at(GRID), 1 / (AMPLE * np.median(cancelling)))
         rates = 1 - np.exp(-swing * np.geomspace(0.03, 10, 30))
         shapes = itertools.product(rates.tolist(), range(1, MOST_LAGS + 1))
-        fitted = (cls(float(1 / (cls(1.0, *s).size(GRID) * bound).max()), *s) for s in shapes)
-        band = swing * np.geomspace(0.01, 1, 30)
-        return max(fitted, key=lambda shaper: np.log(shaper.size(band)).sum())
+        fitted = (cls(1 / _peak(cls(1.0, *shape), bound), *shape) for shape in shapes)
+        return max(fitted, key=lambda w: np.tanh(w.response(band).real / cancelling).sum())
 
-    def size(self, angles: Array) -> Array:
-        """|W| at these frequencies, in radians a tick."""
-        lag = self.rate / np.abs(np.exp(1j * angles) - (1 - self.rate))
-        return np.asarray(abs(self.nm_per_rad) * lag**self.lags)
+    def response(self, angles: Array) -> Complex:
+        """At these frequencies, in radians a tick."""
+        lag = self.rate / (1 - (1 - self.rate) * np.exp(-1j * angles))
+        return np.asarray(self.nm_per_rad * lag**self.lags)
 
 
 class GainBounded(Compiled):
@@ -112,7 +115,11 @@ def certify_gain(controller: GainBounded, design: Design) -> Certificate:
 
 
 def small_gain(envelope: Envelope, shaper: Shaper, q_gain: float) -> float:
-    return q_gain * float((shaper.size(GRID) * envelope.at(GRID)).max())
+    return q_gain * _peak(shaper, envelope.at(GRID))
+
+
+def _peak(shaper: Shaper, bound: Array) -> float:
+    return float((np.abs(shaper.response(GRID)) * bound).max())
 
 
 def damps_every_rig(base: Base, rigs: RigSet) -> bool:
