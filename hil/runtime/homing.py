@@ -1,5 +1,8 @@
 """Bringing the arm home under the guard's damper, until it has verifiably settled."""
 
+import functools
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +12,7 @@ from hil.controllers.design import Design
 from hil.runtime.loop import Loop
 from hil.tasks.fields import per_axis
 from hil_safety.faults import Fault, RigError
+from hil_safety.jit import bind, entry
 from hil_safety.lanes import Array
 
 SETTLED_SHARE = 3e-4  # of the angle limit: the default for limits.settled_rad
@@ -31,6 +35,7 @@ class Homing(NamedTuple):
         slowest = max(design.base.around(rig).radius for rig in design.rigs.corners)
         decay_ticks = min(10 / (1 - slowest), 2 * LONGEST_HOMING_S / design.model.period_s)
         count = design.rad_per_count
+        _compiled_measure()  # before any rig is armed
         limits = design.limits
         # The fade's steepest slope is 1.9 times its mean, and the arm may overshoot that.
         spans = zip(limits.angle_rad, limits.speed_rad_per_s, strict=False)
@@ -56,7 +61,8 @@ class Homing(NamedTuple):
         for _ in range(self.timeout_ticks // self.window_ticks):
             if not loop.home(self.window_ticks):
                 return False
-            size, motion = self._measure(loop.last_angles_rad(self.window_ticks))
+            counts, measure = loop.last_angle_counts(self.window_ticks), _compiled_measure()
+            size, motion = measure(counts, loop.rad_per_count, self.home_rad, self.settled_rad)
             if size <= 1 and motion <= 1:
                 return True
             if size > max(1, GROWTH * least):
@@ -66,16 +72,34 @@ class Homing(NamedTuple):
         seconds = self.timeout_ticks * loop.backend.info.period_s
         raise RigError(Fault.NOT_SETTLED, f"waited {seconds:.3g} s")
 
-    def _measure(self, angles_rad: Array) -> tuple[float, float]:
-        """The distance from home and the motion, each as a multiple of what is allowed."""
-        size = motion = 0.0
-        for angle, home, settled in zip(angles_rad.T, self.home_rad, self.settled_rad, strict=True):
-            mean = float(angle.sum()) / len(angle)
-            swing = angle - mean
-            power = float(swing @ swing) / len(angle)
+
+@functools.cache
+def _compiled_measure() -> Callable[..., tuple[float, float]]:
+    """It runs between two ticks, where NumPy's few calls, all cold, took most of a 5 kHz period."""
+    each = np.zeros(1)
+    return bind(_measure, later=(np.zeros((2, 2))[:, :1], each, each, each))
+
+
+@entry
+def _measure(
+    counts: Array, rad_per_count: Array, home: Array, settled: Array
+) -> tuple[float, float]:
+    """The distance from home and the motion, each as a multiple of what is allowed."""
+    ticks, size, motion = len(counts), 0.0, 0.0
+    for sensor in range(len(rad_per_count)):
+        mean = power = smooth = last = 0.0
+        for tick in range(ticks):
+            mean += counts[tick, sensor]
+        mean *= rad_per_count[sensor] / ticks
+        for tick in range(ticks):
+            swing = counts[tick, sensor] * rad_per_count[sensor] - mean
+            power += swing * swing
             # Noise is unrelated from tick to tick, so it drops out of this product; motion stays.
-            smooth = float(swing[1:] @ swing[:-1]) / (len(angle) - 1)
-            luck = 2 * (power - smooth) / len(angle) ** 0.5
-            size = max(size, (mean * mean + max(smooth, 0.0)) ** 0.5 / home)
-            motion = max(motion, smooth / (settled * settled + luck), power / (home * home))
-        return size, motion
+            smooth += swing * last
+            last = swing
+        power, smooth = power / ticks, smooth / (ticks - 1)
+        luck = 2 * (power - smooth) / math.sqrt(ticks)
+        size = max(size, math.sqrt(mean * mean + max(smooth, 0.0)) / home[sensor])
+        motion = max(motion, smooth / (settled[sensor] * settled[sensor] + luck))
+        motion = max(motion, power / (home[sensor] * home[sensor]))
+    return size, motion

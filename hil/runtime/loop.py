@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 
 import numpy as np
 
@@ -32,6 +33,7 @@ class Loop:
     def __init__(self, backend: Backend, guard: Guard, limits: Limits) -> None:
         self.backend, self.guard, self.limits = backend, guard, limits
         self.interrupts = Interrupts()
+        self.rad_per_count = np.array(backend.info.rad_per_count, dtype=float)
         self._sensors, self._motors = len(guard.angle_rad), len(guard.torque_nm)
         self._width = kernels.row_width(self._sensors, self._motors)
         self._command_counts = np.zeros(self._motors, dtype=np.int64)
@@ -66,14 +68,15 @@ class Loop:
 
         `first_tick` is the place in the episode. With None, the rig is told of no episode.
         """
-        self._tick.reference_rad[:] = reference_rad
-        self._tick.counters[FADE_TICKS] = -1
-        self._tick.counters[FADED_TICKS] = 0
+        for sensor, angle_rad in enumerate(reference_rad):
+            self._reference_rad[sensor] = angle_rad
+        self._counters[FADE_TICKS] = -1
+        self._counters[FADED_TICKS] = 0
         return self._go(ticks, self._user_step, first_tick, patience=0)
 
     def home(self, ticks: int, fade_ticks: int = 0) -> bool:
         """Run the guard's damper, fading from the last torque. False on a second Ctrl-C."""
-        self._tick.counters[FADE_TICKS] = fade_ticks
+        self._counters[FADE_TICKS] = fade_ticks
         return self._go(ticks, None, None, patience=1)
 
     def place_table(self, place: Callable[[kernels.Tick], kernels.Tick]) -> None:
@@ -82,23 +85,24 @@ class Loop:
 
     def forgive(self) -> None:
         """Let the controller act again after an abort. Only for an arm that has settled."""
-        self._tick.guarded.status[ABORTED] = 0.0
+        self._status[ABORTED] = 0.0
 
     @property
     def elapsed_ticks(self) -> int:
-        return int(self._tick.counters[TICKS])
+        return self._counters[TICKS]
 
     @property
     def aborted(self) -> bool:
-        return bool(self._tick.guarded.status[ABORTED])
+        return bool(self._status[ABORTED])
 
     @property
     def clamped_ticks(self) -> int:
-        return int(self._tick.guarded.status[CLAMPED_TICKS])
+        return int(self._status[CLAMPED_TICKS])
 
-    def last_angles_rad(self, ticks: int) -> Array:
-        rows = self._rows[self.elapsed_ticks - ticks : self.elapsed_ticks]
-        return rows[:, 1 : 1 + self._sensors] * self._tick.rad_per_count
+    def last_angle_counts(self, ticks: int) -> Array:
+        """A view of the record, with a row for each tick."""
+        end = self.elapsed_ticks
+        return self._rows[end - ticks : end, 1 : 1 + self._sensors]
 
     def latest(self) -> tuple[Array, Array]:
         """The angle and the applied torque of the sample that is still to be answered."""
@@ -142,6 +146,9 @@ class Loop:
     def _allocate(self) -> None:
         fresh = kernels.new_tick(self.guard, self._wiring, self.backend.info, self._capacity)
         self._tick = tick = self._place(fresh)
+        # Between two ticks the caches are cold, and these are far quicker to index than arrays.
+        self._counters, self._status = tick.counters.data, tick.guarded.status.data
+        self._reference_rad = tick.reference_rad.data
         self._rows = tick.table.reshape(-1, self._width)
         layout = struct.Struct(f"{1 + self._sensors + self._motors}d")
         self._take_sample = functools.partial(layout.pack_into, tick.row.data, 0)
@@ -194,14 +201,16 @@ class Loop:
             self._simulator.rig.follow_episode(-1 if first_tick is None else first_tick)
             going = self._run_simulated(first_tick is not None, ticks)
         else:
-            numbers = [-1] * ticks if first_tick is None else range(first_tick, first_tick + ticks)
+            numbers = (
+                repeat(-1, ticks) if first_tick is None else range(first_tick, first_tick + ticks)
+            )
             going = self._tick_by_tick(user_step or self._step, numbers, patience)
-        if fault := self._tick.guarded.status[FAULT]:
+        if fault := self._status[FAULT]:
             raise RigError(Fault(int(fault)))
         return going and self.interrupts.count <= patience
 
     def _tick_by_tick(
-        self, step: Callable[[], bool], numbers: Sequence[int], patience: int
+        self, step: Callable[[], bool], numbers: Iterable[int], patience: int
     ) -> bool:
         exchange, command = self.backend.exchange, self._command_counts.tolist
         take_sample, interrupts = self._take_sample, self.interrupts

@@ -99,7 +99,7 @@ class Probe:
             if player.tripped:
                 player.excitation_nm[loop.elapsed_ticks :] = 0.0
                 break
-        return loop.last_angles_rad(done)
+        return loop.last_angle_counts(done) * loop.rad_per_count
 
 
 class _Player:
