@@ -147,8 +147,9 @@ class Loop:
         fresh = kernels.new_tick(self.guard, self._wiring, self.backend.info, self._capacity)
         self._tick = tick = self._place(fresh)
         # Between two ticks the caches are cold, and these are far quicker to index than arrays.
-        self._counters, self._status = tick.counters.data, tick.guarded.status.data
-        self._reference_rad = tick.reference_rad.data
+        self._counters = tick.counters.data
+        self._status = tick.guarded.status.data.cast("B").cast("d")
+        self._reference_rad = tick.reference_rad.data.cast("B").cast("d")
         self._rows = tick.table.reshape(-1, self._width)
         layout = struct.Struct(f"{1 + self._sensors + self._motors}d")
         self._take_sample = functools.partial(layout.pack_into, tick.row.data, 0)

@@ -99,7 +99,8 @@ class Probe:
             if player.tripped:
                 player.excitation_nm[loop.elapsed_ticks :] = 0.0
                 break
-        return loop.last_angle_counts(done) * loop.rad_per_count
+        angles_rad: Array = loop.last_angle_counts(done) * loop.rad_per_count
+        return angles_rad
 
 
 class _Player:

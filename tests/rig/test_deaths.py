@@ -81,6 +81,12 @@ class Lab:
         before = len(self.rows())
         wait_for(lambda: len(self.rows()) > before + 30)
 
+    def replay_old_frames(self):
+        hellos = self.line.ask("hellos_answered")
+        self.line.ask("replay_all")
+        wait_for(lambda: self.line.ask("hellos_answered") > hellos)  # so the rig did hear them
+        self.let_ticks_pass()
+
     def after_letting_go(self):
         """The ticks for which the last torque was held, and the rows since."""
         wait_for(lambda: self.rows()[-1].state != "armed")
@@ -103,16 +109,14 @@ def test_a_killed_host_and_then_nothing_moves_without_a_fresh_arming(lab):
     held_ticks, safe = lab.after_letting_go()
     assert held_ticks <= INFO.watchdog_ticks + 2
     assert safe[-1].state == "faulted"
-    lab.line.ask("replay_all")
-    lab.let_ticks_pass()
+    lab.replay_old_frames()
     with connect(lab.address) as link:  # a second client, which finds it latched
         with pytest.raises(hil.RigError, match="no fresh command"):
             link.arm(TASK.limits)
         assert link.clear() is Fault.WATCHDOG
     time.sleep(0.05)
-    lab.line.ask("replay_all")  # the old arming too, now that the rig could take one
-    lab.let_ticks_pass()
-    assert {(row.state == "armed", row.torque_nm) for row in lab.rows()[safe[2].tick :]} == {(0, 0)}
+    lab.replay_old_frames()  # the old arming too, now that the rig could take one
+    assert {(row.state == "armed", row.torque_nm) for row in lab.rows()[safe[0].tick :]} == {(0, 0)}
 
 
 def test_a_stopped_host_moves_nothing_when_it_wakes(lab):
@@ -152,8 +156,7 @@ def test_a_rebooted_rig_does_not_obey_the_old_arming(lab):
     lab.line.ask("plug_in", lab.start_rig())
     assert lab.host.answer() in (Fault.REBOOT, Fault.LINK_LOST)
     lab.host.end()
-    lab.line.ask("replay_all")
-    lab.let_ticks_pass()
+    lab.replay_old_frames()
     assert {(row.state, row.torque_nm) for row in lab.rows()} == {("disarmed", 0)}
     with connect(lab.address) as link:
         assert link.status().state is State.DISARMED

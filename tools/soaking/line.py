@@ -13,6 +13,7 @@ from hil_bridge.frames import Deframer
 from hil_bridge.messages import COMMAND_HEAD, Kind, unpack
 
 TO_RIG, TO_HOST = range(2)
+_INFO_START = bytes([0x99, Kind.INFO, 0xCE])  # an array of nine, and then a tag
 
 
 class Line:
@@ -23,6 +24,7 @@ class Line:
         self.rig_address = rig_address
         self.commands = {}  # by epoch and then by tick, as the host sent them
         self.episode_tick, self.commanded_at = -1, 0.0  # of the latest command
+        self.hellos_answered = 0
         self._ends, self._server = [None, None], None  # the rig's and the host's, as descriptors
         self._spoiling, self._ways, self._until = None, (), 0.0
         self._queues = collections.deque(), collections.deque()
@@ -58,7 +60,10 @@ class Line:
         """Send the rig again what it was sent before, armings included."""
         if not self.is_serial and self._ends[TO_RIG] is None:
             self._ends[TO_RIG] = self._dial()
-            self._queues[TO_RIG].append((0.0, _ZEROMQ_GREETING))
+            os.write(self._ends[TO_RIG], _ZEROMQ_GREETING)
+            heard = b""
+            while b"READY" not in heard and select.select(self._ends[:1], [], [], 10.0)[0]:
+                heard += os.read(self._ends[TO_RIG], 256) or b"READY"  # or it has hung up
         self._queues[TO_RIG].extend((0.0, chunk) for chunk in self._old)
 
     def carry(self, also=()):
@@ -70,6 +75,7 @@ class Line:
         how = self._spoiling if now < self._until else None
         for way, source in enumerate(reversed(self._ends)):
             if source in ready and (chunk := self._read(source)):
+                self.hellos_answered += way == TO_HOST and _INFO_START in chunk
                 is_whole = way == TO_RIG and self._note(chunk, now)
                 if is_whole and not how:
                     self._old.append(chunk)
