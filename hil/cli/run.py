@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="sim",
         help="sim (default), a serial port, ipc://PATH or tcp://HOST:PORT",
     )
+    add("--cost", metavar="MODULE:ATTRIBUTE", help="your own function of an episode")
     add("--episodes", type=int, default=1, metavar="N", help="default: 1")
     add("--seed", type=int, default=0, help="of the balls and simulated noise (default: 0)")
     add("--out", type=Path, metavar="RUN", help="a new folder (default: one under runs/)")
@@ -31,5 +32,7 @@ def run(args: argparse.Namespace) -> int:
     from hil.cli._sitting import attend
     from hil.learning import fixed
 
-    given = {name: getattr(args, name) for name in ("backend", "episodes", "seed", "out", "keys")}
+    given = {
+        name: getattr(args, name) for name in ("backend", "cost", "episodes", "seed", "out", "keys")
+    }
     return attend(functools.partial(fixed.run, args.controller, args.task, **given), args.json)

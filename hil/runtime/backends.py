@@ -4,10 +4,12 @@ import contextlib
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from hil import plugins
 from hil.tasks import Task
 from hil_bridge.backend import Backend
+from hil_bridge.declaration import validate
 from hil_safety.faults import InputError
 from hil_sim.backend import Simulator
 
@@ -20,7 +22,7 @@ def opened(
     with contextlib.ExitStack() as stack:
         if isinstance(choice, str):
             choice = stack.enter_context(contextlib.closing(_open(choice, task, seed, keys)))
-        _check_matches(choice, task)
+        _check_matches(_as_backend(choice), task)
         yield choice
 
 
@@ -29,11 +31,20 @@ def _open(address: str, task: Task, seed: int, keys: Path | None) -> Backend:
         return Simulator(task.simulated_rig(seed))
     if plugins.names_code(address):
         found = plugins.load(address)
-        backend: Backend = found() if callable(found) else found
-        return backend
+        with plugins.blaming(address):
+            return _as_backend(found() if callable(found) else found)
     from hil_bridge.link import connect
 
     return connect(address, keys)
+
+
+def _as_backend(given: Any) -> Backend:
+    for member in ("info", "arm", "exchange", "disarm", "close"):
+        if not hasattr(given, member):
+            raise InputError(f"a backend needs `{member}`, which {type(given).__name__} lacks")
+    backend: Backend = given
+    validate(backend.info)
+    return backend
 
 
 def _check_matches(backend: Backend, task: Task) -> None:

@@ -17,7 +17,6 @@ from hil.runtime.backends import opened
 from hil.runtime.loop import Loop
 from hil.tasks import TaskSource, load_task
 from hil_bridge.backend import Backend, RigInfo, Sample
-from hil_bridge.declaration import validate
 from hil_safety.faults import Fault, InputError, RigError
 from hil_safety.lanes import Array
 from hil_safety.limits import Limits
@@ -69,9 +68,6 @@ def check_backend(backend: str | Backend, task: TaskSource) -> None:
     __tracebackhide__ = True
     task = load_task(task)
     with _as_failures(), opened(backend, task) as rig:
-        for method in ("arm", "exchange", "disarm", "close"):
-            _require(callable(getattr(rig, method, None)), f"a backend needs {method}()")
-        validate(rig.info)
         info, limits = rig.info, within(task.limits, rig.info)
         # The guard lets two counts through, to see the rig's own clamp cut them to one.
         wide, narrow = (

@@ -149,6 +149,8 @@ def test_an_own_cost_needs_no_cost_table(tmp_path):
         ({"cost": lambda episode: np.nan}, "finite number"),
         ({"cost": lambda episode: episode.run.angle_rad}, "one number, not ndarray"),
         ({"cost": lambda episode: None}, "one number, not NoneType"),
+        ({"backend": "os:getcwd"}, "a backend needs `info`"),
+        ({"backend": "examples.pid:pid"}, "pid raised TypeError"),
         ({"cost": 3}, "function of an episode"),
         ({"learner": lambda problem: object()}, "lacks ask"),
         ({"learner": lambda problem: problem.nothing}, "the learner raised AttributeError"),
