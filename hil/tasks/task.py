@@ -9,6 +9,7 @@ from hil.tasks.fields import (
     MAX_EPISODE_TICKS,
     MAX_TERMS,
     KeyProblem,
+    Matrix,
     NonNegative,
     NonNegatives,
     Pair,
@@ -84,6 +85,7 @@ class ControllerTable(Table):
     basis: Literal["auto", "paper", "laguerre", "kautz", "poles"] = "auto"
     terms: Annotated[int, Field(ge=1, le=MAX_TERMS)] | None = None
     poles_rad_per_s: Annotated[list[Pair], Field(max_length=MAX_TERMS // 2)] = []
+    sees: Matrix | None = None  # a row for each motor: 1 for each sensor that it may see, else 0
 
     @model_validator(mode="after")
     def _poles_suit_the_basis(self) -> Self:
@@ -178,6 +180,10 @@ class Task(Table):
         sensors, motors = self.shape
         if max(sensors, motors) > MAX_AXES:
             raise KeyProblem("model", f"at most {MAX_AXES} inputs and {MAX_AXES} outputs")
+        sees = self.controller.sees
+        if sees and (np.shape(sees) != (motors, sensors) or not np.isin(sees, (0, 1)).all()):
+            problem = f"give a row for each input ({motors}), of 0 or 1 for each output ({sensors})"
+            raise KeyProblem("controller.sees", problem)
         tables = self.tables()
         for axes, what, keys in ((motors, "input", _PER_MOTOR), (sensors, "output", _PER_SENSOR)):
             for key in keys.split():
