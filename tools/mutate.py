@@ -75,7 +75,15 @@ def core_judge():
     calls, due = (text.encode() for text in scenarios.transcript())
     with tempfile.TemporaryDirectory() as temporary:
         folder = builds.sources(Path(temporary))
-        gcc = ["gcc", "-w", *builds.SANITIZED, "-I", folder / "core"]
+        # The pattern gives a mutant that reads an unset variable the same fate in every run.
+        gcc = [
+            "gcc",
+            "-w",
+            "-ftrivial-auto-var-init=pattern",
+            *builds.SANITIZED,
+            "-I",
+            folder / "core",
+        ]
         builds.call(*gcc, "-c", builds.C / "harness.c", *CORE, cwd=folder)
 
         def judge(path, text):
