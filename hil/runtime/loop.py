@@ -12,6 +12,7 @@ from hil.controllers.linear import Controller, LinearController, wire
 from hil.runtime import tick as kernels
 from hil.runtime.episode import Ticks
 from hil.runtime.interrupts import Interrupts
+from hil.runtime.pinned import bound_tick
 from hil.runtime.tick import FADE_TICKS, FADED_TICKS, TICKS
 from hil_bridge.backend import Backend
 from hil_bridge.realtime import realtime
@@ -159,7 +160,7 @@ class Loop:
                 kernels.run_simulated, tick, rig.physics, rig.state, np.zeros(1), later=(True, 0)
             )
         else:
-            self._step = bind(kernels.run_tick, tick, self._command_counts)
+            self._step = bound_tick(tick, self._command_counts)
 
     def _step_around(self, controller: Controller) -> Callable[[], bool]:
         tick = self._tick
@@ -213,7 +214,7 @@ class Loop:
     def _tick_by_tick(
         self, step: Callable[[], bool], numbers: Iterable[int], patience: int
     ) -> bool:
-        exchange, command = self.backend.exchange, self._command_counts.tolist
+        exchange, command = self.backend.exchange, self._command_counts.data.tolist
         take_sample, interrupts = self._take_sample, self.interrupts
         for episode_tick in numbers:
             going = step()
