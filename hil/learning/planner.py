@@ -61,6 +61,7 @@ class Planner:
         self._slack_prices = np.maximum(prices, 1e-9 * task_cost)
         self._margin_used = np.abs(form.weighted_terms[:, -1]).max()
         self._ridge = task_cost * _ridge(form, self.size_rad)
+        self._ridge[~form.is_free] *= 1e15  # so that the plan does without them
 
     def plan(self, parameters: Array, belief: Belief) -> Plan:
         predict, total = self._responses.predict, _Quadratic(len(parameters))

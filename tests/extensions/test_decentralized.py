@@ -6,6 +6,8 @@ import pytest
 
 import hil
 from hil.controllers.decentralized import Decentralized
+from hil.learning.learner import Problem
+from hil.learning.trajectory import Trajectory
 from hil.records.export import export
 from hil.records.replay import replay
 from tests.extensions.shared import TWO_AXES
@@ -78,3 +80,13 @@ def test_no_other_controller_may_ignore_the_pattern(tmp_path):
         hil.learn(TWO_AXES, parameterization="nonlinear", out=tmp_path)
     with pytest.raises(hil.InputError, match="motor 1 uses sensor 2"):
         hil.run(control.ss([], [], [], [[0.1, 0.01], [0, 0.01]]), TWO_AXES, out=tmp_path)
+
+
+def test_the_trajectory_learner_plans_without_the_terms_that_it_may_not_use():
+    """Cutting them out afterwards would keep the pattern too, but spoil the plan."""
+    design, asked = hil.Design(TWO_AXES), []
+    form = Decentralized(design, rich=True)
+    project = form.project
+    form.project = lambda parameters: asked.append(parameters) or project(parameters)
+    Trajectory(Problem(design, form, 0)).ask()
+    assert np.abs(asked[0][~form.is_free]).max() < 1e-5 * np.abs(asked[0]).max()
