@@ -1,5 +1,6 @@
 """The record: its growth, resuming after real kills, replay on another CPU, and the watcher."""
 
+import collections
 import contextlib
 import filecmp
 import os
@@ -25,7 +26,7 @@ from tools.benchmarks.figures import Figure
 
 HIL = (sys.executable, "-m", "hil")
 KILLS = 20
-LINK_EPISODES = 4
+ROUNDS, LINK_EPISODES = 3, 2
 TIMEOUT_S = 600
 # It weighs itself, as a child's `ru_maxrss` starts at its parent's.
 LEARN_AND_WEIGH = """
@@ -105,12 +106,17 @@ def on_a_link(scratch):
             "with a hung watcher": lambda out: _watcher(out, hangs=True),
             "with a disk that takes 0.3 s a write": _slow_disk,
         }
-        for number, (name, condition) in enumerate(conditions.items()):
+        ticks, late_ticks = collections.Counter(), collections.Counter()
+        # In turns, so that a busy spell of the machine falls on all of them.
+        for number, (name, condition) in enumerate([*conditions.items()] * ROUNDS):
             out = scratch / f"link-{number}"
             with condition(out):
                 summary = _learn_on(address, out).summary
-            name = f"1 kHz pty, {summary['ticks']:,} ticks, {name}: late"
-            yield Figure(name, 100 * summary["late_ticks"] / summary["ticks"], "%", at_most=0.1)
+            ticks[name] += summary["ticks"]
+            late_ticks[name] += summary["late_ticks"]
+        for name in conditions:
+            label = f"1 kHz pty, {ticks[name]:,} ticks, {name}: late"
+            yield Figure(label, 100 * late_ticks[name] / ticks[name], "%", at_most=0.1)
         with connect(address) as link:
             link.exchange = _dawdling(link.exchange)
             late = _learn_on(link, scratch / "late")
