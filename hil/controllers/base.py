@@ -20,6 +20,7 @@ from hil_sim.plant import Plant
 STRENGTHS = 10 ** np.arange(-3, 2.1, 0.5)  # of a gain, where 1 is full torque at the angle limit
 GAIN_MARGINS = (2.0, 1.4, 1.1)  # each is taken, in turn, if it costs little
 PRICE_OF_MARGIN = 3.0
+TIE = 1e-6  # energies this close are equal
 NOISE_TO_PUSH = 0.1  # sensor noise beside the torque disturbance, as fractions of the limits
 UNMODELLED_SHARE = 0.85  # of the small-gain budget that the base controller may use
 LONGEST_HOMING_S = 300.0
@@ -130,7 +131,9 @@ def _with_margin(
     candidates: list[Base], witnesses: list[Plant], rigs: RigSet, limits: Limits
 ) -> Base | None:
     nominal = {base: _energy(base, base.model, limits) for base in candidates}
-    ranked = sorted(candidates, key=nominal.__getitem__)
+    # Swapping the two strengths gives the same damper, but Q must work harder against a strong
+    # regulator. So a tie goes to the earlier candidate, not to rounding.
+    ranked = sorted(candidates, key=lambda base: nominal[base] * (1 + TIE * candidates.index(base)))
 
     @functools.cache
     def tolerates_unmodelled(base: Base) -> bool:
@@ -155,7 +158,7 @@ def _with_margin(
                     trials.insert(0, trials.pop(place))  # it may well rule out the next, too
                     break
             if worst < to_beat and tolerates_unmodelled(base):
-                chosen, to_beat = base, worst
+                chosen, to_beat = base, worst * (1 - TIE)
         return chosen, to_beat
 
     plain, least = best([], np.inf)
