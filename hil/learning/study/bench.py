@@ -93,13 +93,14 @@ class Bench:
         return Trials(*(np.array(column).swapaxes(0, 1) for column in columns))
 
     def tune(self, iterations: int) -> dict[StepSizes, float]:
-        """The mean final cost at each pair of step sizes."""
+        """The mean cost at each pair of step sizes over the last fifth, as one point may be luck."""
         grid = [
             StepSizes(rate * reinforce.RATE, perturbation * reinforce.PERTURBATION)
             for rate, perturbation in itertools.product(RATES, PERTURBATIONS)
         ]
         trials = self.learn([(seed, sizes) for sizes in grid for seed in TUNING_SEEDS], iterations)
-        costs = self.expected(trials.best[:, -1]).reshape(len(grid), -1).mean(axis=1)
+        late = trials.best[:, np.linspace(0.8 * iterations, iterations, 8).round().astype(int)]
+        costs = self.expected(late, BALLS // 8).reshape(len(grid), -1).mean(axis=1)
         return dict(zip(grid, costs.tolist(), strict=True))
 
     def expected(self, parameters: Array, balls: int = BALLS) -> Array:

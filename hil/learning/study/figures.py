@@ -20,7 +20,7 @@ def learning_curves(axes: Axes, study: Comparison) -> None:
         curve, colour = outcome.curve / study.lqr_cost, COLOURS[name]
         axes.fill_between(study.marks, curve.min(0), curve.max(0), color=colour, alpha=0.12, lw=0)
         axes.plot(study.marks, curve.mean(axis=0), color=colour, label=name)
-    axes.set(yscale="log", xlabel="iteration", ylabel="cost / LQR's", xlim=(0, study.marks[-1]))
+    axes.set(yscale="log", xlabel="iteration", ylabel="cost / LQR's")
     decades = np.ptp(np.log10(axes.get_ylim()))
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 2 else (1,)))
     axes.yaxis.set_major_formatter("{x:g}")

@@ -16,7 +16,7 @@ from hil.tasks import TaskSource, load_task
 from hil_safety.faults import InputError
 
 MAX_SEEDS = 100
-MAX_ITERATIONS = 5000
+MAX_ITERATIONS = 2000
 SUMMARY_NAME = "study.json"
 
 

@@ -20,7 +20,7 @@ def _summary(study: Comparison) -> Rows:
 
 
 def _tuning(study: Comparison) -> Rows:
-    yield "parameterization", "rate", "perturbation", "final_cost"
+    yield "parameterization", "rate", "perturbation", "late_cost"
     for name, outcome in study.outcomes.items():
         yield from ((name, *sizes, cost) for sizes, cost in outcome.tuning.items())
 
