@@ -75,7 +75,7 @@ class Predicted:
 
 
 class Constraints:
-    """For the episodes at the ends of the target's range, linearised at `parameters`."""
+    """For the episodes at the corners of the target ranges, linearised at `parameters`."""
 
     def __init__(
         self,

@@ -1,10 +1,12 @@
 """The convex problem: the parameters with the least expected cost on the fitted rig."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import NDArray
 
 from hil.controllers.frequency import GRID, gain
 from hil.controllers.spectra import Spectra
@@ -53,6 +55,7 @@ class Planner:
         self._watcher = Watcher(design.guard, spectra, goal.period_s)
         self._ends_rad = goal.target_range_rad.T
         self.target_rad = self._ends_rad.mean(axis=0)
+        self._signs = _corners(self._ends_rad[1] > self._ends_rad[0])
         self.size_rad = float(np.abs(self._ends_rad).max()) or 0.1 * min(design.limits.angle_rad)
         rest = np.zeros((sum(design.task.shape), goal.ticks))
         still = self._rows(rest, np.full(self._sensors, self.size_rad))
@@ -65,20 +68,23 @@ class Planner:
 
     def plan(self, parameters: Array, belief: Belief) -> Plan:
         predict, total = self._responses.predict, _Quadratic(len(parameters))
-        low = high = centre = predict(parameters, belief.expected, self.target_rad, slopes=True)
+        centre = predict(parameters, belief.expected, self.target_rad, slopes=True)
         self._add(total, centre, 1.0, self.target_rad)
-        for half_range in np.diag(self._ends_rad[1] - self.target_rad):
+        corners = [centre] * len(self._signs)
+        halves = np.diag(self._ends_rad[1] - self.target_rad)
+        for half_range, signs in zip(halves, self._signs.T, strict=True):
             if half_range.any():
                 change = predict(parameters, _calm(belief.expected), half_range, slopes=True)
                 self._add(total, change, 1 / 3, half_range)  # a uniform range's variance
-                low, high = _minus(low, change), Response(*map(np.add, high, change))
+                moves = {-1: _minus, 1: _plus}
+                corners = [moves[s](c, change) for c, s in zip(corners, signs, strict=True)]
         unknowns = []
         for change, share in self._unknowns(parameters, belief, centre):
             self._add(total, change, share, 0 * self.target_rad)
             unknowns.append((change.signals, share))
         self._restrain(total, parameters, centre, len(belief.leftovers) >= FEEDBACK_EPISODES)
-        margins = Margins.of(high.signals, unknowns, self._watcher, self._spectra)
-        ends = [Predicted(end, self._watcher, self._spectra) for end in (low, high)]
+        margins = Margins.of(corners[-1].signals, unknowns, self._watcher, self._spectra)
+        ends = [Predicted(end, self._watcher, self._spectra) for end in corners]
         constraints = Constraints(self._form, self._watcher, parameters, ends, margins)
         step, slacks = self._solve(total, constraints)
         before = total.constant + self._penalty(constraints.slacks_now())
@@ -88,9 +94,8 @@ class Planner:
         """How near the guard comes to aborting, at 1, on the rigs that are still possible."""
         noise = belief.leftovers[-1] if belief.leftovers else 0.0
         rigs = [rig._replace(disturbance=rig.disturbance + noise) for rig in belief.possible]
-        episodes = (
-            self._responses.predict(parameters, r, end) for r in rigs for end in self._ends_rad
-        )
+        corners = np.where(self._signs < 0, *self._ends_rad)
+        episodes = (self._responses.predict(parameters, r, end) for r in rigs for end in corners)
         return max(self._watcher.usage(self._watcher.seen(e.signals)).share.max() for e in episodes)
 
     def _unknowns(
@@ -149,6 +154,17 @@ class Planner:
     def _rows(self, signals: Array, target_rad: Array) -> Array:
         angle, torque = np.split(signals, [self._sensors], axis=-2)
         return self._squares.rows(angle - target_rad[:, None], torque)
+
+
+def _corners(varies: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """A row of signs for each corner of the targets' box. Past three, axes take turns at a sign."""
+    apart = int(np.clip(varies.sum(), 1, 3))
+    signs = np.array(list(itertools.product((-1, 1), repeat=apart)))
+    return np.asarray(signs[:, (np.cumsum(varies) - 1) % apart])
+
+
+def _plus(first: Response, second: Response) -> Response:
+    return Response(first.signals + second.signals, first.slopes + second.slopes)
 
 
 def _ridge(form: Youla, size_rad: float) -> Array:
