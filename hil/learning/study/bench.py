@@ -93,7 +93,7 @@ class Bench:
         return Trials(*(np.array(column).swapaxes(0, 1) for column in columns))
 
     def tune(self, iterations: int) -> dict[StepSizes, float]:
-        """The mean cost at each pair of step sizes over the last fifth, as one point may be luck."""
+        """Each pair's mean cost over the last fifth of a run, as one point may be luck."""
         grid = [
             StepSizes(rate * reinforce.RATE, perturbation * reinforce.PERTURBATION)
             for rate, perturbation in itertools.product(RATES, PERTURBATIONS)
