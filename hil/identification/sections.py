@@ -4,6 +4,8 @@ Poles are held as s = z - 1. A section is in companion form, so its two poles ma
 integrator's do, or turn from real to complex. No polynomial of higher degree is ever formed.
 """
 
+import cmath
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,7 +37,13 @@ class Section:
 
     @cached_property
     def poles(self) -> Complex:
-        return np.roots([1, *self.denominator[::-1]]).astype(complex)
+        if self.order == 1:
+            return -self.denominator.astype(complex)
+        product, half = self.denominator[0], -self.denominator[1] / 2
+        # The larger root first, so that the smaller suffers no cancellation.
+        first = half + math.copysign(1, half) * cmath.sqrt(half * half - product)
+        second = first.conjugate() if first.imag or not first else product / first
+        return np.array([first, second], complex)
 
     def modes(self) -> list[Mode]:
         return [(p, self.c @ p ** np.arange(self.order)) for p in self.poles if p.imag >= 0]
@@ -130,6 +138,7 @@ class Shape:
             if len(c) > 1:
                 change, step = np.split(step, [c.size])
                 c = c + change.reshape(c.shape)
+                c = c / np.abs(c).max()  # B makes up for any scale, so nothing else bounds it
             sections.append(replace(section, denominator=denominator, c=c))
         return self.having(sections)
 

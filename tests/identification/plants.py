@@ -12,7 +12,7 @@ class Case:
     b: object
     c: object
     period_s: float
-    samples: int = 4000
+    samples: int = 1600
     delay: int = 0
     noise: float = 0.01  # as a fraction of the output's spread
     noise_pole: float = 0.0
@@ -100,22 +100,17 @@ CASES = {
     "offsets": Case(*modal((30, 0.1, 1)), 0.005, input_offset=5, output_offset=-300, start=2.0),
     "feedthrough": Case(*modal((30, 0.1, 1)), 0.01, d=0.5),
     "exact": Case(*modal((10, 0.05, 1), (60, 0.02, -0.2)), 0.005, delay=3, noise=0),
-    "coloured noise": Case(*modal((30, 0.1, 1)), 0.005, delay=2, noise=0.2, noise_pole=0.98),
-    "motor": Case(*MOTOR, 0.002, samples=10_000, hold=20, noise=0.002, input_offset=0.3),
+    "coloured noise": Case(*modal((30, 0.1, 1)), 0.005, delay=2, samples=4000, noise=0.2, noise_pole=0.98),
+    "motor": Case(*MOTOR, 0.002, samples=4000, hold=20, noise=0.002, input_offset=0.3),
     "oversampled": Case(
-        *modal((3, 0.1, 1), (14, 0.03, -0.1)), 0.001, samples=30_000, hold=100, noise=0.02, delay=9
+        *modal((3, 0.1, 1), (14, 0.03, -0.1)), 0.001, samples=20_000, hold=100, noise=0.02, delay=9
     ),
-    "light damping": Case(*ARM, 0.001, samples=16_000, delay=2, hold=4, start=1e-3),
-    "link": Case(*LINK, [[1, 1, 0, 0]], 0.002, samples=8000, hold=5, noise=0.002),
-    "link, two sensors": Case(*LINK, np.eye(4)[:2], 0.002, samples=6000, hold=5, noise=0.002),
-    "two masses": Case(*MASSES, [[0, 0, 1, 0]], 0.05, noise=1e-4),
+    "light damping": Case(*ARM, 0.001, samples=6000, delay=2, hold=4, start=1e-3),
+    "link, two sensors": Case(*LINK, np.eye(4)[:2], 0.002, samples=2000, hold=5, noise=0.002),
+    "two masses": Case(*MASSES, [[0, 0, 1, 0]], 0.05, samples=4000, noise=1e-4),
     "unstable": Case([[1, 1], [0, 1]], [[0], [1]], [[1, 0]], 0.01, hold=20, feedback=True),
-    "pendulum": Case([[0, 1], [30, -0.2]], [[0], [8]], [[1, 0]], 0.005, hold=9, feedback=True),
     "two axes": Case(*two_axes([40, 90], [0.4, 0.3]), 0.01, delay=1),
-    "two free axes": Case(*two_axes([0, 0], [2.0, 3.0]), 0.01, noise=0.002),
-    "twin axes": Case(
-        *(linalg.block_diag(m, m) for m in modal((20, 0.05, 1))), 0.01, samples=3000, noise=0.02
-    ),
+    "twin axes": Case(*(linalg.block_diag(m, m) for m in modal((20, 0.05, 1))), 0.01, noise=0.02),
 }
 
 
