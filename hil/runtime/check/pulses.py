@@ -16,7 +16,7 @@ _SIGNS = np.array([[1.0 if sign == "+" else -1.0 for sign in signs] for signs in
 _LEAD_IN = np.array([1.0, 1.0, -1.0, -1.0])
 _QUIETER = (4.0**-4, 4.0**-3, 4.0**-2, 4.0**-1)  # the shares of a level that lead up to it
 _LOUD_ENOUGH = 0.3  # of the way to the trip: four times as loud would pass it
-_MOST_LISTENINGS = 12
+_MOST_LISTENINGS = 20
 MOST_BLOCKS = (_MOST_LISTENINGS + len(_QUIETER) + 2 * len(_ROUNDS)) * BLOCKS  # for each motor
 
 # With no model, the widest pulse. Less is dared on a sensor that has shown no sign of life.
@@ -49,10 +49,13 @@ def alone(motor: int, motors: int, torque_nm: Array) -> Array:
 def hear_out(probe: Probe, ticks: int) -> None:
     """Listen until the whole swing of a ringing arm is known."""
     probe.listen(ticks)
+    steady = 0
     for _ in range(_MOST_LISTENINGS - 1):
         before_rad = np.ptp(probe.heard_rad, axis=0)
         probe.listen(ticks)
-        if (np.ptp(probe.heard_rad, axis=0) - before_rad < 0.05 * probe.trip_rad).all():
+        widening = (np.ptp(probe.heard_rad, axis=0) - before_rad) / probe.trip_rad
+        steady = steady + 1 if (widening < 0.03).all() else 0
+        if steady >= (6 if (before_rad > probe.trip_rad).any() else 1):  # its modes may beat
             return
 
 

@@ -1,6 +1,7 @@
 """The pulse test: are the sensors and motors alive, the right way round, and to scale?"""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from hil_sim.plant import Plant
 QUIET_SHARE = 0.07  # of the way to the angle limit, on the liveliest rig that the task allows
 LOUD_SHARE = 0.21  # for a second try, as friction can hide a sound rig from the first
 _INNER_RIGS = 24
+_MOST_WAITS = 12  # tries that are thrown away while a swing dies down
 _BRIEF_S = 0.5  # a slower rig is judged on half of its swing
 
 
@@ -84,23 +86,30 @@ class _Test:
     def __init__(self, backend: Backend, design: Design) -> None:
         self.design, model, rigs = design, design.model, design.rigs
         self.rigs = [model, *rigs.samples[: len(rigs.corners) + _INNER_RIGS]]
-        brief_ticks = max(design.swing_ticks / 2, _BRIEF_S / model.period_s)
-        horizon_ticks = min(design.swing_ticks, brief_ticks, 2 * e_fold_ticks(model))
-        delay_ticks = rigs.uncertainty.delay_ticks
-        self.block_ticks = max(1, round(horizon_ticks / BLOCKS), -(-2 * delay_ticks // LAGS))
         self.damper = None if design.guard.can_coast else _Switched(design)
         self.probe, self.retries = Probe(backend, design.limits, self.damper), Retries(backend)
         self.driven = [_damped(design, rig) for rig in self.rigs] if self.damper else self.rigs
-        rounds = pulses.all_rounds(self.block_ticks)
-        self.at_limit_nm = pulses.safe_level_nm(self.driven, rounds, design.limits)
+        brief_ticks = max(design.swing_ticks / 2, _BRIEF_S / model.period_s)
+        horizon_ticks = min(design.swing_ticks, brief_ticks, 2 * e_fold_ticks(model))
+        shortest = max(1, math.ceil(2 * rigs.uncertainty.delay_ticks / LAGS))
+        # Shorter pulses can be harder for the same motion, and so stand clear of friction.
+        for shortening in (1.0, 0.7, 0.5, 0.35):
+            self.block_ticks = max(shortest, round(shortening * horizon_ticks / BLOCKS))
+            rounds = pulses.all_rounds(self.block_ticks)
+            self.at_limit_nm = pulses.safe_level_nm(self.driven, rounds, design.limits)
+            if (LOUD_SHARE * self.at_limit_nm >= self.probe.cap_nm).all():
+                break
         self.nudge = self.damper and Nudge(
             self.rigs, design.limits, self.probe.cap_nm, design.swing_ticks
         )
 
     def run(self, share: float) -> tuple[Pulsed, list[verdict.Finding]]:
-        level_nm = self.retries.call(functools.partial(self._play, share))
-        ticks, added_nm = self.probe.recorded()
-        ticks, added_nm = ticks[self._start :], added_nm[self._start :]
+        for _ in range(_MOST_WAITS):
+            level_nm = self.retries.call(functools.partial(self._play, share))
+            ticks, added_nm = self.probe.recorded()
+            ticks, added_nm = ticks[self._start :], added_nm[self._start :]
+            if self.damper or not self._is_slowing(ticks.angle_rad, share):
+                break
         # Under the damper it is the closed loop that is measured, and compared.
         torque_nm = added_nm if self.damper else ticks.applied_nm
         measured = response.measured(ticks.angle_rad, torque_nm, self.block_ticks)
@@ -128,6 +137,12 @@ class _Test:
             if nudge:  # it is about to be left alone
                 probe.listen(rest_ticks)
             return levels
+
+    def _is_slowing(self, angle_rad: Array, share: float) -> bool:
+        """Whether friction does more to a swinging arm than the pulses, and could pass for them."""
+        first, _, last = (np.ptp(third, axis=0) for third in np.array_split(angle_rad, 3))
+        headroom_rad = self.design.limits.angle_rad - np.abs(angle_rad).max(axis=0)
+        return bool((first - last > 2 * share * headroom_rad).any())
 
     def _slack(self) -> float:
         """The frequency-dependent uncertainty where the pulses act, as a share of the model."""
