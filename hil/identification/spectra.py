@@ -23,6 +23,7 @@ Indices = NDArray[np.intp]
 
 LINES_IN_A_BAND = 8
 BAND_RATIO = 1.15
+DEEPEST_DIP = 3.0
 # How much of a band's noise may have come through the plant, against the sensor's own.
 DISTURBANCE_SHARES = np.array([0.0, 0.1, 1.0, 100.0])
 # Errors below this fraction of a typical excited line count for nothing. Otherwise the empty bands
@@ -92,8 +93,13 @@ class Spectrum:
         colours = np.concatenate([colours, [np.broadcast_to(self.angles**-2, gain.shape)]])
         power = np.abs(residual) ** 2 + self._floor
         candidates = colours * self._spread(self._band_mean(power / colours))
-        likeliest = self._band_mean(np.log(candidates)).argmin(axis=0, keepdims=True)
-        return np.asarray(np.take_along_axis(candidates, self._spread(likeliest), axis=0)[0])
+        levels = self._band_mean(np.log(candidates))
+        likeliest = self._spread(levels.argmin(axis=0, keepdims=True))
+        noise = np.take_along_axis(candidates, likeliest, axis=0)[0]
+        # A band far quieter than both its neighbours has had its noise fitted, which earns nothing.
+        level = np.pad(levels.min(axis=0), ((0, 0), (1, 1)), mode="reflect")
+        dip = np.minimum(level[:, :-2], level[:, 2:]) - level[:, 1:-1]
+        return np.asarray(noise * self._spread(np.maximum(1, np.exp(dip) / DEEPEST_DIP)))
 
     def _band_mean(self, lines: Real) -> Real:
         return np.asarray(np.add.reduceat(lines, self._band_starts, axis=-1) / self._band_sizes)
