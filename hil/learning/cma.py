@@ -6,6 +6,7 @@ import numpy as np
 from hil.learning.learner import Problem
 from hil.learning.steps import FIRST_SPREAD, model_steps
 from hil.runtime.episode import Episode
+from hil.tasks.goal import ABORTED_COST
 from hil_safety.lanes import Array
 
 
@@ -26,6 +27,7 @@ class Cma:
         start = np.zeros(self._directions.shape[1])
         self._search = cma.CMAEvolutionStrategy(start, spread, options)
         self.episodes_per_ball = self._search.popsize  # so a generation is ranked on one ball
+        self.best = self._parameters(start)
         self._points: list[Array] = []
         self._costs: list[float] = []
 
@@ -38,11 +40,13 @@ class Cma:
         self._costs.append(episode.cost)
         if len(self._costs) == len(self._points):
             self._search.tell(self._points, self._costs)
+            finished = np.array(self._costs) < ABORTED_COST
+            # The mean blends the better half, so it is as sound as they are.
+            if finished.sum() >= len(finished) // 2:
+                self.best = self._parameters(self._search.mean)
+            elif finished.any():
+                self.best = self._parameters(self._points[int(np.argmin(self._costs))])
             self._costs = []
-
-    @property
-    def best(self) -> Array:
-        return self._parameters(self._search.mean)
 
     def _parameters(self, point: Array) -> Array:
         return self._form.project(self._form.initial + self._directions @ point)

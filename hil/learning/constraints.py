@@ -103,7 +103,7 @@ class Constraints:
         for end in self._ends:
             excesses += self._signals(end, step, slacks)
             excesses += self._look_ahead(end, step, slacks)
-        return [Cut(row, slack, row @ step - excess) for row, slack, excess in excesses]
+        return [Cut(row, slack, float(row @ step) - excess) for row, slack, excess in excesses]
 
     def slacks_now(self) -> Array:
         """What the slacks are with no step."""

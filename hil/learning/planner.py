@@ -96,7 +96,8 @@ class Planner:
         rigs = [rig._replace(disturbance=rig.disturbance + noise) for rig in belief.possible]
         corners = np.where(self._signs < 0, *self._ends_rad)
         episodes = (self._responses.predict(parameters, r, end) for r in rigs for end in corners)
-        return max(self._watcher.usage(self._watcher.seen(e.signals)).share.max() for e in episodes)
+        usages = (self._watcher.usage(self._watcher.seen(each.signals)) for each in episodes)
+        return max(float(usage.share.max()) for usage in usages)
 
     def _unknowns(
         self, parameters: Array, belief: Belief, centre: Response
@@ -178,7 +179,7 @@ def _ridge(form: Youla, size_rad: float) -> Array:
     )
     pushed = form.base.around(design.model).response(on_circle)[:, -sensors:, motors:-sensors]
     loop_gain = (gain(pushed) * np.abs(form.feedback_basis.response(on_circle)[:, -1])).max()
-    return np.where(form.is_feedback, FEEDBACK_RIDGE * loop_gain**2, ridge)
+    return np.asarray(np.where(form.is_feedback, FEEDBACK_RIDGE * loop_gain**2, ridge))
 
 
 def _calm(rig: Rig) -> Rig:

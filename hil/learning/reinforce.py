@@ -10,6 +10,7 @@ from hil_safety.lanes import Array
 PERTURBATION = 0.002  # of each direction, in the units of `Steps`
 RATE = 0.8
 LONGEST_STEP = 0.3
+RECOVERY = 1.2  # an abort halves the longest step; each iteration without one regrows it
 
 
 class Reinforce:
@@ -27,15 +28,19 @@ class Reinforce:
         self._form, self._random = problem.form, problem.generator()
         self._directions, self._task_cost = steps or model_steps(problem)
         self._rate, self._perturbation = rate, perturbation
-        self.best = self._last_finished = np.array(problem.form.initial, dtype=float)
+        # `best` is the last centre that ran to its end; the next one may yet be aborted.
+        self.best = self._centre = np.array(problem.form.initial, dtype=float)
+        self._boldness = 1.0
         self._noise = np.zeros(self._directions.shape[1])
         self._perturbed_cost: float | None = None
 
     def ask(self) -> Array:
         if self._perturbed_cost is not None:
-            return self.best
+            return self._centre
         self._noise = self._random.standard_normal(len(self._noise))
-        return self._form.project(self.best + self._perturbation * self._directions @ self._noise)
+        return self._form.project(
+            self._centre + self._perturbation * self._directions @ self._noise
+        )
 
     def tell(self, episode: Episode) -> None:
         if self._perturbed_cost is None:
@@ -43,12 +48,13 @@ class Reinforce:
             return
         difference, self._perturbed_cost = self._perturbed_cost - episode.cost, None
         if episode.outcome != "finished":
-            self.best = self._last_finished  # an abort has no slope to follow
+            self._centre = self.best  # an abort has no slope to follow
+            self._boldness /= 2
             return
-        self._last_finished = self.best
+        self.best, self._boldness = self._centre, min(1.0, RECOVERY * self._boldness)
         slope = difference / (self._perturbation * self._task_cost)
         step = -self._rate * slope * self._noise / len(self._noise)
         # The optimum is about the root of the cost away; a steep penalty would overshoot it.
         longest = LONGEST_STEP * np.sqrt(min(1.0, abs(episode.cost) / self._task_cost) + 1e-12)
-        step /= max(1.0, float(np.linalg.norm(step)) / longest)
-        self.best = self._form.project(self.best + self._directions @ step)
+        step /= max(1.0, float(np.linalg.norm(step)) / (self._boldness * longest))
+        self._centre = self._form.project(self.best + self._directions @ step)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hil.controllers.interconnect import observer
 from hil.controllers.linear import observer_parts
@@ -18,7 +19,7 @@ from hil_sim.plant import Complex
 class Usage(NamedTuple):
     share: Array  # of the guard's allowance at each tick; above 1, it aborts
     seen: Array  # the rows of `Watcher.seen`
-    causes: Array  # for each sensor and tick, the tick of the innovation that sets the doubt
+    causes: NDArray[np.intp]  # for each sensor and tick, when the doubt's innovation came
 
 
 class Watcher:
@@ -37,7 +38,7 @@ class Watcher:
     def usage(self, seen: Array) -> Usage:
         lookout, ticks = self._lookout, np.arange(seen.shape[1])
         if not lookout.observer.states:
-            return Usage(0.0 * ticks, seen, ticks)
+            return Usage(np.zeros(len(ticks)), seen, ticks)
         # The doubt is the largest innovation so far, each decayed by its age.
         ageing = ticks * np.log(lookout.doubt_decay)
         logs = np.log(np.abs(seen[self._inputs :]) + 1e-300) - ageing

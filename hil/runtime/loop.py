@@ -216,10 +216,15 @@ class Loop:
     ) -> bool:
         exchange, command = self.backend.exchange, self._command_counts.data.tolist
         take_sample, interrupts = self._take_sample, self.interrupts
-        for episode_tick in numbers:
-            going = step()
-            angle, applied, late = exchange(command(), episode_tick)
-            take_sample(late, *angle, *applied)
-            if not going or interrupts.count > patience:
-                return False
+        try:
+            for episode_tick in numbers:
+                going = step()
+                angle, applied, late = exchange(command(), episode_tick)
+                take_sample(late, *angle, *applied)
+                if not going or interrupts.count > patience:
+                    return False
+        except RigError:
+            raise
+        except Exception as error:  # a user's backend: the episode is still to be recorded
+            raise RigError(Fault.DRIVER, f"{type(error).__name__}: {error}") from error
         return True
