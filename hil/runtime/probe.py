@@ -51,8 +51,14 @@ class Probe:
         """Ctrl-C disarms at once, as the motion is small, and raises `KeyboardInterrupt`."""
         self._player.excitation_nm = np.zeros((most_ticks, len(self.cap_nm)))
         self.heard_rad = self._home_rad + np.inf, self._home_rad - np.inf  # lowest and highest
-        with self.loop.armed(self._player, most_ticks):
-            yield
+        try:
+            with self.loop.armed(self._player, most_ticks):
+                yield
+        except RigError as error:
+            if error.fault is not Fault.ANGLE_LIMIT:
+                raise
+            hint = "if the arm is not really that far out, the encoder's zero or scale is wrong"
+            raise RigError(error.fault, hint) from None
 
     def listen(self, ticks: int) -> Array:
         """The angles with no excitation. The trip is set around them, so the arm may ring."""

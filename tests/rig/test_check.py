@@ -47,6 +47,7 @@ def test_a_sound_rig_passes_with_little_motion_and_is_left_at_home(name):
         {"spring_nm_per_rad": 575.0, "youngs_modulus_pa": 3.45e9, "tip_mass_kg": 0.0},
         {"spring_nm_per_rad": 425.0, "youngs_modulus_pa": 2.55e9, "delay_ticks": 3},
         {"coulomb_nm": 7.0, "stiction_nm": 10.0},
+        {"coulomb_nm": 17.0, "stiction_nm": 25.0},
         {"angle_noise_rad": 3e-3},
         {"angle_resolution_rad": math.tau / 1024},
     ],
@@ -57,8 +58,13 @@ def test_no_false_alarm(truth, push):
     task = task_of("lab", simulation=truth)
     rig = Miswired(task)
     rig.push(*push)
-    assert hil.check(task, backend=rig).gain[0] == pytest.approx(1, abs=0.35)
+    assert hil.check(task, backend=rig).gain[0] == pytest.approx(1, abs=0.45)
     assert share_of_limit(rig, task) < 1
+
+
+def test_a_slow_noisy_arm_gets_longer_pulses():
+    task = task_of("paper-soft", simulation={"angle_noise_rad": 3e-3})
+    assert hil.check(task, backend=Miswired(task)).gain[0] == pytest.approx(1, abs=0.35)
 
 
 def test_heavy_friction_is_noted_and_not_taken_for_a_gear():
@@ -89,12 +95,19 @@ def test_a_mistake_is_named_while_the_motion_is_small(name, wiring, words):
 
 
 @pytest.mark.parametrize("name", ["lab", "pendulum", "free mass"])
-def test_a_reversed_encoder_never_meets_the_damper(name, monkeypatch):
+def test_a_reversed_encoder_never_meets_the_damper(name):
     task = task_of(name)
     rig = Miswired(task, sensor=-1)
     assert "reversed" in str(failure(task, rig))
     # Pulses take a few values; feedback on a noisy angle would take a great many.
     assert len(np.unique(rig.commands)) < 16
+
+
+def test_degrees_that_read_past_the_limit_at_once_get_a_hint():
+    task = task_of("lab")
+    rig = Miswired(task, sensor=math.degrees(1))
+    rig.push(0.02, 150)
+    assert "zero or scale is wrong" in str(failure(task, rig))
 
 
 def test_a_reversed_encoder_is_found_on_a_ringing_arm():

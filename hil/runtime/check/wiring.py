@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from hil_sim.plant import Plant
 QUIET_SHARE = 0.07  # of the way to the angle limit, on the liveliest rig that the task allows
 LOUD_SHARE = 0.21  # for a second try, as friction can hide a sound rig from the first
 _INNER_RIGS = 24
+_SHORTENINGS = (1.0, 0.7, 0.5, 0.35)
 _MOST_WAITS = 12  # tries that are thrown away while a swing dies down
 _BRIEF_S = 0.5  # a slower rig is judged on half of its swing
 
@@ -62,13 +64,15 @@ def without_model(backend: Backend, limits: Limits, controller: Controller | Non
 
 
 def with_model(backend: Backend, design: Design) -> Pulsed:
-    test = _Test(backend, design)
+    test = _Test(backend, design, _SHORTENINGS)
     pulsed, findings = test.run(QUIET_SHARE)
     if not all(finding.is_clear and not finding.problem for finding in findings):
         for finding in findings:  # no friction explains these, and louder would be rash
             if finding.problem and not 0 <= finding.gain < 1.5:
                 raise finding.problem
         before, (pulsed, findings) = findings, test.run(LOUD_SHARE)
+        if not any(finding.is_clear for finding in findings):  # longer pulses stand clear of noise
+            pulsed, findings = _Test(backend, design, _SHORTENINGS[:1]).run(LOUD_SHARE)
         for sensor, (first, second) in enumerate(zip(before, findings, strict=True)):
             name = causes.named("encoder", sensor, len(findings))
             if second.problem and max(0.25, 1.2 * first.gain) < second.gain < 1:
@@ -83,7 +87,7 @@ def with_model(backend: Backend, design: Design) -> Pulsed:
 
 
 class _Test:
-    def __init__(self, backend: Backend, design: Design) -> None:
+    def __init__(self, backend: Backend, design: Design, shortenings: Sequence[float]) -> None:
         self.design, model, rigs = design, design.model, design.rigs
         self.rigs = [model, *rigs.samples[: len(rigs.corners) + _INNER_RIGS]]
         self.damper = None if design.guard.can_coast else _Switched(design)
@@ -93,7 +97,7 @@ class _Test:
         horizon_ticks = min(design.swing_ticks, brief_ticks, 2 * e_fold_ticks(model))
         shortest = max(1, math.ceil(2 * rigs.uncertainty.delay_ticks / LAGS))
         # Shorter pulses can be harder for the same motion, and so stand clear of friction.
-        for shortening in (1.0, 0.7, 0.5, 0.35):
+        for shortening in shortenings:
             self.block_ticks = max(shortest, round(shortening * horizon_ticks / BLOCKS))
             rounds = pulses.all_rounds(self.block_ticks)
             self.at_limit_nm = pulses.safe_level_nm(self.driven, rounds, design.limits)
