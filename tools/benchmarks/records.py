@@ -56,7 +56,7 @@ def growth(scratch, sizes):
             Figure("peak memory while learning", peak_mb, "MB"),
             Figure("record", (out / FILE_NAME).stat().st_size / 1e6, "MB"),
             Figure("report and picture", _seconds(_report, out), "s"),
-            Figure("export", _seconds(export, hil.Run(out), out / "export"), "s"),
+            Figure("export", _export_s(out, max(sizes) // episodes), "s"),
             Figure("replay", _seconds(replay, hil.Run(out)), "s"),
             Figure("load as arrays", _seconds(hil.Run(out).arrays), "s"),
             Figure("open the run and one episode", _seconds(_open_one, out), "s", at_most=0.2),
@@ -204,6 +204,12 @@ def _seconds(function, *arguments):
     began = time.process_time()
     function(*arguments)
     return time.process_time() - began
+
+
+def _export_s(out, repeats):
+    """The mean of enough to last as long as the largest, so that both meet the same noise."""
+    folders = (out / f"export-{number}" for number in range(repeats))
+    return sum(_seconds(export, hil.Run(out), folder) for folder in folders) / repeats
 
 
 def _report(out):
