@@ -28,6 +28,7 @@ from hil_sim.plant import Plant
 
 STRENGTHS = 10 ** np.arange(-3, 2.1, 0.25)  # where 1 is full torque at the angle limit
 FILTER_STRENGTHS = (10.0, 100.0)  # to try beside the base controller's own filter
+AIMS = (1.0, 0.95, 0.9, 0.85, 0.8, 0.7)  # the share of the reference that the model is held at
 WEIGHT_FLOOR = 1e-5  # each state's share of the weight, at the least
 LARGEST_LOG = 8.0  # of the factor by which learning may change a weight
 MOST_WEIGHTED_STATES = 40  # which make 820 parameters
@@ -36,14 +37,14 @@ MOST_WEIGHTED_STATES = 40  # which make 820 parameters
 class Servo:
     """A filter and the feedforward, which are the same whatever the gain."""
 
-    def __init__(self, model: Plant, correction: Array) -> None:
+    def __init__(self, model: Plant, correction: Array, aim: float) -> None:
         references = np.eye(model.outputs, 2 * model.outputs)
         chains = [(mix, Basis.of([], model.period_s)) for mix in references]
         self.wiring = wire(observer_system(model, correction), chains, True)
         still = scipy.linalg.null_space(np.hstack([model.a - np.eye(model.states), model.b]))
         # With fewer motors than sensors, this is the rest that is nearest to the reference.
         held = still @ np.linalg.pinv(np.hstack([model.c, model.d]) @ still, rtol=1e-9)
-        self._held_state, self._held_nm = np.vsplit(held, [model.states])
+        self._held_state, self._held_nm = np.vsplit(aim * held, [model.states])
 
     def weights(self, gain: Array) -> Array:
         return np.concatenate([gain, self._held_nm - gain @ self._held_state], axis=-1)
@@ -58,16 +59,26 @@ class Baseline(NamedTuple):
 
 @functools.lru_cache(maxsize=1)
 def baseline(design: Design) -> Baseline:
+    """Aims short of the reference only if the guard would otherwise abort on some likely rig."""
+    rehearsal, found = Rehearsal(design), []
+    for aim in AIMS if design.task.uncertainty else AIMS[:1]:
+        found.append(_best_lqr(design, rehearsal, aim))
+        if found[-1][0] < Rehearsal.SOME_ABORTED:
+            break
+    return min(found, key=lambda pair: pair[0])[1]
+
+
+def _best_lqr(design: Design, rehearsal: Rehearsal, aim: float) -> tuple[float, Baseline]:
     """Of a grid of LQR weights and filters, the certified one that costs least in rehearsal."""
     model, limits = design.model, design.limits
-    servos = [Servo(model, design.base.correction)]
+    servos = [Servo(model, design.base.correction, aim)]
     for strength in FILTER_STRENGTHS:
         with contextlib.suppress(ValueError):  # no Riccati solution at this strength
-            servos.append(Servo(model, estimator(model, limits, strength)))
+            servos.append(Servo(model, estimator(model, limits, strength), aim))
     torque_weight = np.diag(np.array(limits.torque_nm) ** -2.0)
     state_weights = np.array([s**2 * shape for shape in _weight_shapes(design) for s in STRENGTHS])
     gains = lqr_gains(model.a, model.b, state_weights, torque_weight)
-    weights, rehearsal = servos[0].weights(gains), Rehearsal(design)
+    weights = servos[0].weights(gains)
     costs = np.array([rehearsal.costs(servo.wiring, weights) for servo in servos])
     # A linear design is meant to work unclamped, and its first answer to a step is its largest.
     kick_nm = np.abs(weights[..., model.states :]) @ np.abs(design.goal.target_range_rad).max(1)
@@ -76,7 +87,8 @@ def baseline(design: Design) -> Baseline:
         servo, best = servos[place // len(gains)], place % len(gains)
         controller = LinearController(servo.wiring, weights[best], model.period_s)
         if design.envelope.certify(controller.plant()).holds:
-            return Baseline(servo, state_weights[best], torque_weight, gains[best])
+            chosen = Baseline(servo, state_weights[best], torque_weight, gains[best])
+            return float(costs.flat[place]), chosen
     raise InputError(
         f"{design.task.name}: no LQR controller is certified to start from; "
         "narrow [uncertainty], or use the parameterization youla"

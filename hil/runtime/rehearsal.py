@@ -10,6 +10,7 @@ from hil.controllers.cascade import Wiring
 from hil.controllers.design import Design
 from hil.controllers.rigs import RigSet
 from hil.runtime.batch import Batch, as_rows
+from hil.tasks.goal import ABORTED_COST
 from hil.tasks.models import ArmModel, Simulation
 from hil_safety.lanes import Array
 
@@ -36,6 +37,8 @@ def simulation_of(rigs: RigSet, point: Sequence[float]) -> dict[str, Any]:
 
 class Rehearsal:
     """Corners of the set, with the guard, and with the slight push and noise that any rig has."""
+
+    SOME_ABORTED = ABORTED_COST / (2 * RIGS)  # the least mean cost if any episode was
 
     def __init__(self, design: Design) -> None:
         goal, corners = design.goal, design.rigs.corner_points()

@@ -169,3 +169,8 @@ def test_a_simulated_corner_is_the_rig_that_was_certified(task):
     np.testing.assert_allclose(
         truth.linear_plant.response(z), rigs.plant(point).response(z), rtol=1e-6
     )
+
+
+def test_the_guard_does_not_abort_the_first_lqr_on_a_rig_softer_than_the_model():
+    form = make_form("state-feedback", hil.Design("lab"))
+    assert hil.evaluate("lab", [form.controller(form.initial)], workers=1)[0] < 20
