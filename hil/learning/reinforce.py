@@ -10,6 +10,7 @@ from hil_safety.lanes import Array
 PERTURBATION = 0.002  # of each direction, in the units of `Steps`
 RATE = 0.8
 LONGEST_STEP = 0.3
+RETREAT = 0.05  # towards the start, from the edge of the look-ahead, where some balls abort
 RECOVERY = 1.2  # an abort halves the longest step; each iteration without one regrows it
 
 
@@ -28,9 +29,9 @@ class Reinforce:
         self._form, self._random = problem.form, problem.generator()
         self._directions, self._task_cost = steps or model_steps(problem)
         self._rate, self._perturbation = rate, perturbation
-        # `best` is the last centre that ran to its end; the next one may yet be aborted.
+        # `best` lags the centre, which may yet be aborted.
         self.best = self._centre = np.array(problem.form.initial, dtype=float)
-        self._boldness = 1.0
+        self._boldness, self._retreat = 1.0, 0.0 if problem.design.is_ideal else RETREAT
         self._noise = np.zeros(self._directions.shape[1])
         self._perturbed_cost: float | None = None
 
@@ -48,7 +49,8 @@ class Reinforce:
             return
         difference, self._perturbed_cost = self._perturbed_cost - episode.cost, None
         if episode.outcome != "finished":
-            self._centre = self.best  # an abort has no slope to follow
+            # An abort has no slope to follow.
+            self.best = self._centre = self.best + self._retreat * (self._form.initial - self.best)
             self._boldness /= 2
             return
         self.best, self._boldness = self._centre, min(1.0, RECOVERY * self._boldness)
