@@ -22,8 +22,8 @@ import hil
 from hil.learning import session
 from hil_sim.backend import Simulator
 from tools.soaking import actors, memory
-from tools.soaking.station import Station
 from tools.soaking.processes import LINKS
+from tools.soaking.station import Station
 
 STATIONS_PER_LINK = 2
 
