@@ -38,7 +38,7 @@ def no_system(motors: int, sensors: int) -> System:
 @kernel
 def larger(best: Value, candidate: Value) -> Value:
     """The maximum, which is NaN if either is."""
-    return where((candidate > best) | ~(candidate == candidate), candidate, best)
+    return where(candidate == candidate, where(candidate > best, candidate, best), candidate)
 
 
 @kernel

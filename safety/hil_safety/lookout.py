@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from hil_safety.jit import kernel
 from hil_safety.lanes import Array, Lanes, Value, any_lane, get, put, sqrt, where
 from hil_safety.linear import System, advance, dot, innovation, larger, observe, output
@@ -58,7 +60,8 @@ def allowance(lookout: Lookout, state: LookoutState) -> Value:
 
 @kernel
 def largest(lookout: Lookout, rows: Array, work: Lanes) -> Value:
-    size, count = 0.0, lookout.observer.states + lookout.observer.inputs
+    count = lookout.observer.states + lookout.observer.inputs
+    size: Value = np.float64(0.0)  # with the JIT off, `~` would not negate a plain bool
     for row in range(len(rows)):
         size = larger(size, abs(dot(rows, row, work, count)))
     return size

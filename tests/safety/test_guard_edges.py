@@ -269,3 +269,10 @@ def test_speed_aborts_a_controller_but_never_cuts_the_damper():
     assert (rig.command(4, 0), rig.aborted) == ([4, 0], 0)
     assert (rig.command(above(4), 0), rig.aborted) == ([0, 0], 1)
     assert rig.command(0, 0) == [8, 1]
+
+
+def test_the_driven_part_counts_with_no_coast_to_add_to_it():
+    driven = floats([[0, 0, 0.25, 0]])
+    rig = Guarded(lookout=looking(driven=driven, coasting_rows=0), can_coast=False)
+    rig.command(5, 0)
+    assert rig.aborted
