@@ -23,7 +23,8 @@ SAMPLE_LINES = 100
 FOOTER_LINES = 20
 LONGEST_LINE = 20_000
 SPACES = " "
-COMMENTS = ("#", "%", "//")
+_COMMENT = re.compile(r"\s*(%|//|#(?!N/A|NV\b|[A-Z/0]+[!?]))")  # but not a spreadsheet's #DIV/0!
+_SETTING = re.compile(r"(?!(nan|n/?a|inf|null|none)$)[^\W\d]", re.IGNORECASE)
 _SUMMARY = re.compile(r"\s*(grand total|total|sum|mean|average|min|max)\b", re.IGNORECASE)
 
 Row = tuple[int, list[str]]  # a line's number and its cells
@@ -93,7 +94,7 @@ class DelimitedText:
         """The rows of data, without comments, a footer, or a last line that was cut short."""
         waiting: deque[Row] = deque()
         for number, cells in self._rows(self._lines()):
-            if number >= self._first_line and not cells[0].lstrip().startswith(COMMENTS):
+            if number >= self._first_line and not _COMMENT.match(cells[0]):
                 waiting.append((number, cells))
                 if len(waiting) > FOOTER_LINES:
                     yield waiting.popleft()
@@ -108,12 +109,14 @@ class DelimitedText:
         return numeric and not _SUMMARY.match(cells[0])
 
     def _lacks_one_value(self, cells: Sequence[str]) -> bool:
-        if len(cells) != self._width or cells[0].lstrip().startswith(COMMENTS):
+        if len(cells) != self._width or _COMMENT.match(cells[0]):
             return False
         bad = [
             index for index in self._numeric if index >= len(cells) or not is_numeral(cells[index])
         ]
-        is_setting = self._width == 2 and bad == [0] and cells[0][:1].isalpha()  # as in "rate,500"
+        is_setting = (
+            self._width == 2 and bad == [0] and _SETTING.match(cells[0])
+        )  # as in "rate,500"
         return len(bad) == 1 < len(self._numeric) and not is_setting
 
     def _names(self, lines: Sequence[tuple[int, str]]) -> list[list[str]]:

@@ -100,7 +100,9 @@ CASES = {
     "offsets": Case(*modal((30, 0.1, 1)), 0.005, input_offset=5, output_offset=-300, start=2.0),
     "feedthrough": Case(*modal((30, 0.1, 1)), 0.01, d=0.5),
     "exact": Case(*modal((10, 0.05, 1), (60, 0.02, -0.2)), 0.005, delay=3, noise=0),
-    "coloured noise": Case(*modal((30, 0.1, 1)), 0.005, delay=2, samples=4000, noise=0.2, noise_pole=0.98),
+    "coloured noise": Case(
+        *modal((30, 0.1, 1)), 0.005, delay=2, samples=4000, noise=0.2, noise_pole=0.98
+    ),
     "motor": Case(*MOTOR, 0.002, samples=4000, hold=20, noise=0.002, input_offset=0.3),
     "oversampled": Case(
         *modal((3, 0.1, 1), (14, 0.03, -0.1)), 0.001, samples=20_000, hold=100, noise=0.02, delay=9

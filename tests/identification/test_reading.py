@@ -106,6 +106,7 @@ REFUSED = {
     "line 11: missing value in angle, as the cell is empty": with_row(9, "0.09,1.0,"),
     "line 2: missing value in torque, as 'NaN'": with_row(0, "0.00,NaN,1.0"),
     "line 11: missing value in torque, as '#N/A'": with_row(9, "0.09,#N/A,1.0"),
+    "line 11: missing value in time_s, as '#DIV/0!'": with_row(9, "#DIV/0!,1.0,1.0"),
     "line 11 has 2 values, not 3": with_row(9, "0.09,1.0"),
     "line 11 has 4 values, not 3": with_row(9, "0.09,1,5,1.0"),
     "uneven sampling: at line 12, time_s steps by 0.02": with_row(9, ""),
