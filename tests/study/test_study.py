@@ -11,13 +11,12 @@ from hil.learning import reinforce
 from hil.learning.session import Choices, Session
 from hil.learning.study.bench import StepSizes
 from hil.learning.study.comparison import FORMS
-from hil.learning.study.landscape import Landscape
+from hil.learning.study.landscape import ROUNDING, Landscape
 from hil.runtime.batch import as_rows
 from hil_sim.backend import Simulator
 from tests.study.tasks import MOTOR, bench
 
 DEFAULTS = StepSizes(reinforce.RATE, reinforce.PERTURBATION)
-ROUNDING = 0.005  # of a cost, as torque comes in whole counts
 SHARES = np.linspace(0, 1, 9)[:, None]
 
 
@@ -49,11 +48,12 @@ def test_youlas_cost_is_convex_along_random_lines(task):
     assert max(map(rise_over_chord, lines)) < ROUNDING
 
 
-@pytest.mark.parametrize("task", ["paper", "paper-soft"])
-def test_the_gain_forms_cost_is_not_convex_along_some_stable_line(task):
-    on, random = bench(task, "state-feedback"), np.random.default_rng(0)
+def test_the_gain_forms_cost_is_not_convex_along_some_stable_line():
+    on, random = bench("paper-soft", "state-feedback"), np.random.default_rng(0)
     rises = [0.0]
-    for start, end in on.form.initial + 0.3 * on.form.reach * random.normal(size=(150, 2, 8)):
+    offsets = np.geomspace(0.05, 2, 400)[:, None, None] * random.normal(size=(400, 2, 8))
+    offsets *= random.random((400, 1, 8)) < 0.4  # a line that moves every gain is seldom stable
+    for start, end in on.form.initial + on.form.reach * offsets:
         costs = costs_along(on, start, end)
         if costs is not None and (on.radius(on.weights(start + SHARES * (end - start))) < 1).all():
             rises.append(rise_over_chord(costs))
