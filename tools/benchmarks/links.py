@@ -21,6 +21,7 @@ from hil_bridge.link import connect
 from hil_bridge.messages import Kind, pack
 from hil_bridge.realtime import RIG_PRIORITY, realtime
 from hil_bridge.timing import Timing
+from hil_safety.faults import Fault
 from hil_sim.backend import Simulator
 from tools.benchmarks import plain_loop
 from tools.benchmarks.figures import Figure
@@ -79,7 +80,9 @@ def _free_running(label, address, design, controller, seconds):
             homing_s = max(homing_s, (len(episode.ticks) - episode.end) * period_s)
             faults += episode.error is not None
             if error := runner.recover(episode.error):
-                raise error
+                if error.fault is not Fault.WATCHDOG:
+                    raise error
+                link.clear()  # a link that cannot keep up is a result too
     rate_hz = round(1 / period_s)
     yield from _timing(label, link.timing, LATE_PERCENT[rate_hz], 200 if rate_hz == 1000 else None)
     yield Figure(f"{label}: watchdog trips", faults, "")
