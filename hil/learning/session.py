@@ -37,7 +37,7 @@ class Choices:
     """Each is a built-in's name, `module:attribute`, or the object itself."""
 
     parameterization: Any = "youla"
-    learner: Any = None  # the trajectory learner if it applies, else CMA-ES
+    learner: Any = None  # chosen to suit the other two
     cost: Any = None  # the task's [cost]
 
 
@@ -53,8 +53,7 @@ class Session:
             task = task if task.cost else _with_stand_in_cost(task)
         self.design = design_for(task, backend)
         self.goal = self.design.goal
-        known_form = self._cost is None and choices.parameterization == "youla"
-        self.learner_choice = choices.learner or ("trajectory" if known_form else "cma")
+        self.learner_choice = choices.learner or _default_learner(choices)
         if self.learner_choice == "trajectory" and self._cost:
             raise InputError("the trajectory learner needs the task's own [cost]; use cma")
         make_learner = plugins.choose("learner", self.learner_choice, BUILT_IN)
@@ -161,6 +160,14 @@ class Session:
             return False
         law = linear_law(controller, self.design.task)
         return bool(law and not closed_loop(self.backend.rig.truth.linear_plant, law).radius < 1)
+
+
+def _default_learner(choices: Choices) -> str:
+    if choices.cost is None and choices.parameterization == "youla":
+        return "trajectory"
+    # These forms start near their best, where CMA-ES would only chase each generation's ball.
+    is_gain_form = choices.parameterization in ("state-feedback", "lqr-weights")
+    return "reinforce" if choices.cost is None and is_gain_form else "cma"
 
 
 def design_for(task: Task, backend: Backend) -> Design:
