@@ -13,17 +13,16 @@ from numba.core.registry import cpu_target
 from numba.extending import NativeValue, models, register_model, typeof_impl, unbox
 from numpy.typing import NDArray
 
-from hil.runtime import tick as kernels
-from hil_safety.jit import bind, entry, kernel
+from hil.runtime.tick import Tick, run_tick
+from hil_safety.jit import bind, entry
 
-_Arguments = tuple[kernels.Tick, NDArray[np.int64]]
-_run_tick = kernel(getattr(kernels.run_tick, "py_func", kernels.run_tick))
+_Arguments = tuple[Tick, NDArray[np.int64]]
 
 
 def bound_tick(*arguments: Any) -> Callable[[], bool]:
     """As `bind(run_tick, tick, command_counts)`. The arrays' contents may change, as there."""
     if numba.config.DISABLE_JIT:
-        return bind(kernels.run_tick, *arguments)
+        return bind(run_tick, *arguments)
     pin = _Pin(arguments)
     bind(_store, pin, arguments)()
     return bind(_run, pin)
@@ -70,4 +69,4 @@ def _store(pointer: list[_Arguments], arguments: _Arguments) -> None:
 @entry
 def _run(pointer: list[_Arguments]) -> bool:
     tick, command_counts = pointer[0]
-    return _run_tick(tick, command_counts)
+    return run_tick(tick, command_counts)

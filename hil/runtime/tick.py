@@ -148,7 +148,7 @@ def _hand_out(tick: Tick, command_counts: NDArray[np.int64]) -> None:
         command_counts[motor] = tick.row[len(tick.row) - 2 * len(command_counts) + motor]
 
 
-@entry
+@kernel
 def run_tick(tick: Tick, command_counts: NDArray[np.int64]) -> bool:
     going = _tick(tick)
     _hand_out(tick, command_counts)

@@ -9,7 +9,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = ("README.md", "docs/tasks.md", "docs/learning.md", "docs/own-code.md", "docs/testing.md", "docs/extensions.md")
+PAGES = (
+    "README.md",
+    "docs/tasks.md",
+    "docs/learning.md",
+    "docs/own-code.md",
+    "docs/testing.md",
+    "docs/extensions.md",
+)
 ARGUMENTS = {"nonlinear": ["15"], "rating": ["6"]}
 TYPED = "3\nten\n7,5\n11\n5\n8\n\n1\n9\n"
 PRINTS = {

@@ -127,7 +127,9 @@ def long_run(label, truth):
     task = hil.load_task("lab", simulation=truth)
     costs = hil.evaluate(task, history(task, "trajectory", 100)[0], workers=1)
     ideal = hil.load_task(task, simulation=None)
-    on_the_model = hil.evaluate(task, history(ideal, "trajectory", 6)[0][-1:], workers=1)[0]
+    # With no look-ahead, which would abort that design on this rig.
+    lenient = hil.load_task(task, task={"reset": "instant"}, uncertainty=None)
+    on_the_model = hil.evaluate(lenient, history(ideal, "trajectory", 6)[0][-1:], workers=1)[0]
     return [
         Figure(f"{label}: design on the model alone", on_the_model, ""),
         Figure(f"{label}: after 10 episodes", costs[10], "", at_most=on_the_model),

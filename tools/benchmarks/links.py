@@ -23,7 +23,7 @@ from hil_bridge.realtime import RIG_PRIORITY, realtime
 from hil_bridge.timing import Timing
 from hil_safety.faults import Fault
 from hil_sim.backend import Simulator
-from tools.benchmarks import plain_loop
+from tools.benchmarks import bare_zeromq, plain_loop
 from tools.benchmarks.figures import Figure
 from tools.soaking.processes import LINKS, hil_rig, listen_address
 
@@ -47,6 +47,11 @@ def run(quick: bool) -> Iterator[Figure]:
                 if link == "pty" and not quick:
                     timing = plain_loop.drive(address, task, controller, seconds)
                     yield from _timing(f"pty, {label}, python-control and pyserial", timing)
+        if not quick:
+            with tempfile.TemporaryDirectory() as folder:
+                bare_us = 1e6 * bare_zeromq.round_trips_s(f"ipc://{folder}/bare", rate_hz, 10)
+            yield Figure(f"bare ZeroMQ, ipc, {label}: round trip, median", np.median(bare_us), "us")
+            yield Figure(f"bare ZeroMQ, ipc, {label}: p99", np.quantile(bare_us, 0.99), "us")
         yield from _cyclictest(label, rate_hz, seconds)
 
 

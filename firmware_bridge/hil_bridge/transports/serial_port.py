@@ -9,6 +9,7 @@ from select import select
 import serial
 
 from hil_bridge.frames import Deframer, frame
+from hil_bridge.realtime import NAP_S
 from hil_bridge.transports import DEFAULT_BAUD, WAIT_S
 from hil_safety.faults import Fault, InputError, RigError
 
@@ -21,6 +22,7 @@ else:
 
 # pyserial's own read and write cost several system calls, so POSIX uses the descriptor.
 _USE_DESCRIPTOR = os.name == "posix"
+_WAITS_S = (*[NAP_S] * 10, WAIT_S)
 
 
 def parse_address(address: str) -> tuple[str, int]:
@@ -97,7 +99,10 @@ class SerialTransport:
         try:
             if not self._descriptors:
                 return self._port.read(self._port.in_waiting or 1)
-            if not select(self._descriptors, (), (), WAIT_S)[0]:
+            for timeout_s in _WAITS_S:
+                if select(self._descriptors, (), (), timeout_s)[0]:
+                    break
+            else:
                 return b""
             data = os.read(self._descriptors[0], 256)
             if not data:
