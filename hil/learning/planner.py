@@ -26,6 +26,7 @@ FEEDBACK_RIDGE = 1e-6  # of one that alone would cancel a torque disturbance
 HARD_PRICE = 100.0
 MARGIN_PRICE = 0.03  # of a coefficient that alone would use up the certificate, in present costs
 STEP_PRICE = 0.1  # of changing the torque by `saturation_nm` throughout, in present costs
+HOLD_PRICE = 0.02  # of letting go by `saturation_nm` just before the end, in task costs
 FEEDBACK_EPISODES = 3  # it takes this many to see what does not repeat
 
 
@@ -57,9 +58,13 @@ class Planner:
         self.target_rad = self._ends_rad.mean(axis=0)
         self._signs = _corners(self._ends_rad[1] > self._ends_rad[0])
         self.size_rad = float(np.abs(self._ends_rad).max()) or 0.1 * min(design.limits.angle_rad)
+        self._hold = np.zeros((design.model.inputs, 1))
+        self._hold_ticks = 1 + min(design.swing_ticks // 4, goal.ticks // 20)
         rest = np.zeros((sum(design.task.shape), goal.ticks))
         still = self._rows(rest, np.full(self._sensors, self.size_rad))
         task_cost = float(still @ still) or 1.0
+        weight = np.sqrt(HOLD_PRICE * task_cost / self._hold_ticks)
+        self._hold[:, 0] = weight / goal.prices.saturation_nm
         prices = [goal.prices.saturation, goal.prices.crash, HARD_PRICE * task_cost]
         self._slack_prices = np.maximum(prices, 1e-9 * task_cost)
         self._margin_used = np.abs(form.weighted_terms[:, -1]).max()
@@ -154,7 +159,10 @@ class Planner:
 
     def _rows(self, signals: Array, target_rad: Array) -> Array:
         angle, torque = np.split(signals, [self._sensors], axis=-2)
-        return self._squares.rows(angle - target_rad[:, None], torque)
+        rows = self._squares.rows(angle - target_rad[:, None], torque)
+        # The last torques are free of consequence to the cost, but homing starts from them.
+        drift = self._hold * (torque[..., -self._hold_ticks :] - torque[..., [-self._hold_ticks]])
+        return np.concatenate([rows, drift.reshape(*rows.shape[:-1], -1)], axis=-1)
 
 
 def _corners(varies: NDArray[np.bool_]) -> NDArray[np.int64]:

@@ -2,7 +2,9 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from hil_safety.lanes import Array
 SETTLED_SHARE = 3e-4  # of the angle limit: the default for limits.settled_rad
 OFFSET_PER_SETTLED = 60  # friction may hold a still arm this many times as far from home
 GROWTH = 2.0
+LOOKS_PER_WINDOW = 4
 
 
 class Homing(NamedTuple):
@@ -55,22 +58,34 @@ class Homing(NamedTuple):
 
     def settle(self, loop: Loop, fade: bool = False) -> bool:
         """True once settled, and False on a second Ctrl-C. Growth or the timeout raises."""
-        if fade and not loop.home(self.fade_ticks, self.fade_ticks):
-            return False
-        least = last = np.inf
-        for _ in range(self.timeout_ticks // self.window_ticks):
-            if not loop.home(self.window_ticks):
+        sizes: deque[float] = deque(maxlen=LOOKS_PER_WINDOW + 1)
+        least, measure = math.inf, _compiled_measure()
+        scales = loop.rad_per_count, self.home_rad, self.settled_rad
+        fade_ticks = self.fade_ticks if fade else 0
+        for ticks, ends_window in self._looks(fade_ticks):
+            if not loop.home(ticks, fade_ticks):
                 return False
-            counts, measure = loop.last_angle_counts(self.window_ticks), _compiled_measure()
-            size, motion = measure(counts, loop.rad_per_count, self.home_rad, self.settled_rad)
-            if size <= 1 and motion <= 1:
-                return True
-            if size > max(1, GROWTH * least):
+            sizes.append(measure(loop.last_angle_counts(ticks), *scales)[0])
+            if sizes[-1] > max(1, GROWTH * least):
                 raise RigError(Fault.GROWING_MOTION)
-            # One window may catch only the quiet part of a swing; two in a row cannot.
-            least, last = min(least, max(last, size)), size
+            if len(sizes) == sizes.maxlen:  # enough to hold the peak of a swing
+                least = min(least, max(sizes))
+            if (
+                ends_window
+                and max(measure(loop.last_angle_counts(self.window_ticks), *scales)) <= 1
+            ):
+                return True
         seconds = self.timeout_ticks * loop.backend.info.period_s
         raise RigError(Fault.NOT_SETTLED, f"waited {seconds:.3g} s")
+
+    def _looks(self, fade_ticks: int) -> Iterator[tuple[int, bool]]:
+        """The ticks between looks for growth, and whether each ends a window after the fade."""
+        windows = repeat(self.window_ticks, self.timeout_ticks // self.window_ticks)
+        for place, span in enumerate(chain([fade_ticks], windows)):
+            looks = LOOKS_PER_WINDOW * span // self.window_ticks
+            for look in range(looks):
+                ticks = span * (look + 1) // looks - span * look // looks
+                yield ticks, place > 0 and look == looks - 1
 
 
 @functools.cache

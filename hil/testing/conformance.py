@@ -176,3 +176,7 @@ def _as_failures() -> Iterator[None]:
         yield
     except InputError as error:
         raise AssertionError(str(error)) from error
+    except RigError as error:
+        if isinstance(error.__cause__, AssertionError):  # the loop took it for the rig's failure
+            raise error.__cause__ from None
+        raise
