@@ -1,4 +1,4 @@
-"""Test your own controller or backend. It needs `pip install hil[testing]`."""
+"""Test your own controller or backend. It needs the `testing` extra."""
 
 from hil.testing.conformance import check_backend, check_controller
 from hil.testing.stability import assert_robustly_stable, assert_stable

@@ -129,7 +129,7 @@ def usual_size():
         "check arm.toml",
         "learn arm.toml",
         "run run --out again",
-        "learn --resume again --episodes 3",
+        "learn --resume run --episodes 8",
         "export run",
         "report run",
         "replay run",

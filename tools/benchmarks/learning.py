@@ -152,5 +152,6 @@ def compare_learners(task, optimum):
         yield Figure(f"{label}: unstable or aborted", sum(run[2] for run in runs), "")
     axes.axhline(optimum, color="0.4", linestyle="--", label="best of the paper's class")
     axes.set(xlabel="episodes", ylabel="expected cost", title="lab: median and range of five seeds")
-    axes.legend(frameon=False, loc="center left", bbox_to_anchor=(0.12, 0.55))
+    axes.set_ylim(optimum / 6, 500)  # a controller that some ball aborts is off the scale
+    axes.legend(frameon=False, loc="center left")
     plot.savefig(IMAGE, dpi=110)

@@ -43,7 +43,7 @@ def dask_cluster(address: str) -> Iterator[Executor]:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("a cluster needs Dask: pip install 'hil[dask]'") from None
+        raise InputError("a cluster needs Dask: in hil's checkout, pip install '.[dask]'") from None
     try:
         client = Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
     except ValueError as error:
