@@ -7,9 +7,6 @@ import argparse
 import contextlib
 import os
 import sys
-import contextlib
-import os
-import sys
 from pathlib import Path
 
 
@@ -19,10 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if sys.platform == "linux" and not args.once:
-        # The kernel passes a serial port's bytes on at ordinary priority, so never compete with it.
-        with contextlib.suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     # Give way before the slow imports: the kernel passes serial bytes on at ordinary priority.
     with contextlib.suppress(OSError):
         if sys.platform == "linux" and not args.once:
