@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import hil
-from hil.controllers.decentralized import Decentralized
+from hil.parameterizations.decentralized import Decentralized
 
 task = hil.load_task(Path(__file__).with_name("two_axes.toml"))
 with tempfile.TemporaryDirectory() as folder:

@@ -13,10 +13,10 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from hil.controllers.design import Design
-from hil.learning.session import design_for
+from hil.commissioning.check import preflight
+from hil.design.design import Design
+from hil.experiments.session import design_for
 from hil.runtime.backends import opened
-from hil.runtime.check import preflight
 from hil.runtime.retries import Retries
 from hil.runtime.runner import Runner
 from hil.tasks import TaskSource, load_task
@@ -50,12 +50,14 @@ class RigEnv(gymnasium.Env[Vector, Vector]):
         with contextlib.ExitStack() as stack:
             rig = stack.enter_context(opened(backend, self._task, keys=keys))
             self._design: Design = design_for(self._task, rig)
-            self._goal, self._runner = self._design.goal, Runner.of(self._design, rig)
+            self._objective, self._runner = self._design.objective, Runner.of(self._design, rig)
             if not isinstance(rig, Simulator):
                 preflight(self._design, self._runner)
             self._connection = stack.pop_all()
         limits, (sensors, motors) = self._design.limits, self._task.shape
-        self._scales = np.r_[limits.angle_rad, limits.angle_rad, limits.torque_nm, self._goal.ticks]
+        self._scales = np.r_[
+            limits.angle_rad, limits.angle_rad, limits.torque_nm, self._objective.ticks
+        ]
         self._held = _Held(np.zeros(motors))
         self.action_space = gymnasium.spaces.Box(-1.0, 1.0, (motors,))
         self.observation_space = gymnasium.spaces.Box(-1.0, 1.0, (2 * sensors + motors + 1,))
@@ -71,10 +73,10 @@ class RigEnv(gymnasium.Env[Vector, Vector]):
         if self._reseeds and seed is not None:
             self._runner = Runner.of(self._design, Simulator(self._task.simulated_rig(seed)))
         loop, homing = self._runner.loop, self._runner.homing
-        self._ball = self._goal.ball_at(self.np_random.random(1 + self._task.shape[0]))
+        self._ball = self._objective.ball_at(self.np_random.random(1 + self._task.shape[0]))
         if not homing and isinstance(loop.backend, Simulator):
             loop.backend.reset()
-        most_ticks = self._goal.ticks + (2 * homing.most_ticks if homing else 0)
+        most_ticks = self._objective.ticks + (2 * homing.most_ticks if homing else 0)
         with self._disarming_on_error():
             self._arming = contextlib.ExitStack()
             self._arming.enter_context(loop.armed(self._held, most_ticks, shared=True))
@@ -93,7 +95,10 @@ class RigEnv(gymnasium.Env[Vector, Vector]):
             self._end()
             raise InputError(f"an action is {len(self._held.torque_nm)} finite numbers: {action}")
         self._held.torque_nm = shares * self._design.limits.torque_nm
-        ticks, first = min(self._ticks_per_step, self._goal.ticks - self._tick), loop.elapsed_ticks
+        ticks, first = (
+            min(self._ticks_per_step, self._objective.ticks - self._tick),
+            loop.elapsed_ticks,
+        )
         clamped = loop.clamped_ticks
         with self._disarming_on_error():
             aborted = not self._run(ticks)
@@ -103,7 +108,7 @@ class RigEnv(gymnasium.Env[Vector, Vector]):
             "clamped_ticks": loop.clamped_ticks - clamped,
         }
         observation, cost = self._observation(), self._running_cost(ticks)
-        is_over = aborted or self._tick == self._goal.ticks
+        is_over = aborted or self._tick == self._objective.ticks
         if is_over:
             self._end()
             cost = self._abort_cost() if aborted else self._episode_cost() - self._paid
@@ -154,19 +159,21 @@ class RigEnv(gymnasium.Env[Vector, Vector]):
 
     def _running_cost(self, ticks: int) -> float:
         """From the latest sample. The last step makes up the difference from the exact cost."""
-        prices, (angle, applied) = self._goal.prices, self._runner.loop.latest()
+        prices, (angle, applied) = self._objective.prices, self._runner.loop.latest()
         miss = prices.miss @ (angle - self._ball.target_rad) ** 2 if prices.tracking else 0.0
         return float((prices.effort @ applied**2 + miss) * ticks * prices.period_s)
 
     def _episode_cost(self) -> float:
-        run = self._runner.loop.recorded()[self._start : self._start + self._goal.ticks]
-        return sum(self._goal.terms(self._ball, run.angle_rad, run.applied_nm).values())
+        run = self._runner.loop.recorded()[self._start : self._start + self._objective.ticks]
+        return sum(self._objective.terms(self._ball, run.angle_rad, run.applied_nm).values())
 
     def _abort_cost(self) -> float:
         """That of a whole episode at full torque and the far angle limit, so no abort pays."""
-        limits, ticks = self._design.limits, np.ones((self._goal.ticks, 1))
+        limits, ticks = self._design.limits, np.ones((self._objective.ticks, 1))
         far_rad = -np.copysign(limits.angle_rad, self._ball.target_rad)
-        return sum(self._goal.terms(self._ball, ticks * far_rad, ticks * limits.torque_nm).values())
+        return sum(
+            self._objective.terms(self._ball, ticks * far_rad, ticks * limits.torque_nm).values()
+        )
 
 
 @dataclasses.dataclass

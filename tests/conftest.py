@@ -1,4 +1,5 @@
 import os
+import sys
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -9,3 +10,7 @@ _common = {"deadline": None, "database": None, "suppress_health_check": [HealthC
 settings.register_profile("quick", derandomize=True, max_examples=50, **_common)
 settings.register_profile("thorough", max_examples=2000, **_common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+pytest_plugins = ["tests.support.fixtures"]
+_POSIX_ONLY = ["runtime/test_deaths.py", "runtime/test_backends.py"]
+collect_ignore = _POSIX_ONLY if sys.platform == "win32" else []

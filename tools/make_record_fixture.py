@@ -13,7 +13,7 @@ sys.path.insert(0, str(ROOT))
 import hil  # noqa: E402
 from hil.records.frames import FILE_NAME, FORMAT_VERSION  # noqa: E402
 from hil_safety.faults import Fault  # noqa: E402
-from tests.records.runs import MOTOR, Rig, failing, fingerprint  # noqa: E402
+from tests.support.runs import MOTOR, Rig, failing, fingerprint  # noqa: E402
 
 
 def main():

@@ -19,7 +19,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import hil
-from hil.learning import session
+from hil.experiments import session
 from hil_sim.backend import Simulator
 from tools.soaking import actors, memory
 from tools.soaking.processes import LINKS

@@ -11,9 +11,9 @@ from time import perf_counter
 from hil_bridge import transports
 from hil_bridge.backend import RigInfo
 from hil_bridge.declaration import tighten, validate
+from hil_bridge.driver import DrivenDevice, Driver
 from hil_bridge.messages import INT32_MAX, Kind, State, pack, unpack
 from hil_bridge.realtime import RIG_PRIORITY, realtime
-from hil_bridge.rig import Driver, Rig
 from hil_bridge.trace import Trace
 from hil_safety.faults import InputError
 from hil_safety.limits import Limits
@@ -58,7 +58,7 @@ def serve(
         if trace is not None:
             recorder = Trace(trace, len(info.rad_per_count), len(info.nm_per_count))
             cleanup.callback(recorder.close)
-        rig = Rig(driver, info, recorder)
+        rig = DrivenDevice(driver, info, recorder)
         cleanup.callback(rig.shut_down)
         rig.begin_tick()
         server = Server(rig, listener)
@@ -92,7 +92,10 @@ def _set_by_signals() -> Iterator[threading.Event]:
 
 class Server:
     def __init__(
-        self, rig: Rig, listener: transports.Listener, clock: Callable[[], float] = perf_counter
+        self,
+        rig: DrivenDevice,
+        listener: transports.Listener,
+        clock: Callable[[], float] = perf_counter,
     ) -> None:
         self._rig, self._device = rig, rig.device
         self._listener = listener

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from hil.runtime.check import check
+    from hil.commissioning.check import check
     from hil.tasks import load_task
 
     options = {name: getattr(args, name) for name in ("backend", "controller", "seed", "keys")}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hil.identification.recording import Recording
+    from hil.commissioning.identification.recording import Recording
 
 _MARKS = {"point": ".", "comma": ","}
 
@@ -51,8 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from hil.identification.identify import identify
-    from hil.identification.model import PoorFitError, check_writable
+    from hil.commissioning.identification.model import PoorFitError, check_writable
+    from hil.experiments.identify import identify
     from hil_safety.faults import InputError, RigError
 
     check_writable(args.out, args.force)

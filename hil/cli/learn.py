@@ -29,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from hil.cli._sitting import attend
-    from hil.learning.learn import learn, resume
+    from hil.cli._progress import attend
+    from hil.experiments.learn import learn, resume
     from hil.tasks import load_task
 
     given = {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from hil.learning.resuming import own_controllers
+    from hil.experiments.resuming import own_controllers
     from hil.records.replay import replay
     from hil.records.run import Run
 

@@ -11,9 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from hil.records.picture import draw
-    from hil.records.report import report
     from hil.records.run import Run
+    from hil.reports.picture import draw
+    from hil.reports.report import report
 
     recorded = Run(args.folder)
     recorded.frames.verify()

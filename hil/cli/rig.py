@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 from hil_safety.faults import InputError
 
 if TYPE_CHECKING:
-    from hil_bridge.rig import Driver
+    from hil_bridge.driver import Driver
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -29,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from hil.cli._sitting import attend
-    from hil.learning import fixed
+    from hil.cli._progress import attend
+    from hil.experiments import fixed
 
     given = {
         name: getattr(args, name) for name in ("backend", "cost", "episodes", "seed", "out", "keys")

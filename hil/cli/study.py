@@ -18,9 +18,9 @@ def run(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
     from hil.cli._table import print_table
-    from hil.learning.study.comparison import FORMS
-    from hil.learning.study.page import HEAD, table
-    from hil.learning.study.study import study
+    from hil.experiments.study.comparison import FORMS
+    from hil.reports.study.page import HEAD, table
+    from hil.reports.study.study import study
 
     with tqdm(bar_format="Working on {desc}", desc="the design", disable=None, leave=False) as bar:
         sizes = {"seeds": args.seeds, "iterations": args.iterations}

@@ -42,8 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from hil.learning.sweep.store import TABLE_NAME
-    from hil.learning.sweep.sweep import sweep
+    from hil.experiments.sweep.store import TABLE_NAME
+    from hil.experiments.sweep.sweep import sweep
     from hil.tasks import load_task
 
     settings: dict[str, list[Any]] = {}

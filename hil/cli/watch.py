@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> None:
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
         elif hasattr(os, "nice"):
             os.nice(10)
-    from hil.records.watch import watch
+    from hil.reports.watch import watch
 
     with contextlib.suppress(KeyboardInterrupt, BrokenPipeError):
         watch(args.folder, sys.stdout, args.once)

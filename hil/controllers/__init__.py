@@ -1,1 +1,1 @@
-"""Controllers, and the design and certificate that make them safe to try."""
+"""The controllers that run, and their kernels."""

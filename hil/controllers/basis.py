@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hil.lti.system import Complex, StateSpace
 from hil_safety.faults import InputError
 from hil_safety.lanes import Array
-from hil_sim.plant import Complex, Plant
 
 PAPER_POLES_RAD_PER_S = (
     *-np.logspace(-0.5, 0.5, 15),
@@ -50,7 +50,7 @@ class Basis:
         return len(self.rotations) + 1
 
     @functools.cached_property
-    def plant(self) -> Plant:
+    def plant(self) -> StateSpace:
         """From the input to every term."""
         states = len(self.rotations)
         term = np.eye(states + 1)  # each is a row over [input, states]
@@ -66,7 +66,7 @@ class Basis:
                 cosine * held + sine * passing,
                 sine * held - cosine * passing,
             )
-        return Plant(rows[:, 1:], rows[:, :1], term[:, 1:], term[:, :1], self.period_s)
+        return StateSpace(rows[:, 1:], rows[:, :1], term[:, 1:], term[:, :1], self.period_s)
 
     def response(self, z: Complex) -> Complex:
         """Each term's transfer function, with shape (len(z), terms)."""

@@ -11,13 +11,13 @@ import numpy as np
 from hil.controllers import cascade
 from hil.controllers.basis import Basis
 from hil.controllers.cascade import CascadeState, Wiring, cascade_step
-from hil.controllers.convert import to_control
-from hil.controllers.interconnect import assemble, observed, signals
+from hil.lti.convert import to_control
+from hil.lti.interconnect import assemble, observed, signals
+from hil.lti.system import StateSpace
 from hil_safety.faults import InputError
 from hil_safety.jit import bind, entry
 from hil_safety.lanes import Array, Lanes
 from hil_safety.linear import System
-from hil_sim.plant import Plant
 
 
 class Controller(Protocol):
@@ -70,7 +70,7 @@ class LinearController:
         call()
         return requested.copy()
 
-    def plant(self, feedback_only: bool = False) -> Plant:
+    def plant(self, feedback_only: bool = False) -> StateSpace:
         """As one system from [reference, angle] to the command, with nothing clamped or late.
 
         `feedback_only` leaves out chains on the reference alone, which cannot affect stability.
@@ -111,7 +111,7 @@ class LinearController:
         return state, arrays, bind(_step, self.wiring, state, *arrays)
 
 
-def observer_parts(observer: System, period_s: float) -> tuple[Plant, Array]:
+def observer_parts(observer: System, period_s: float) -> tuple[StateSpace, Array]:
     """Its model and its correction gain."""
     matrix, states, motors, _ = observer
     top, bottom = np.vsplit(matrix[:, : states + motors], [states])
@@ -121,7 +121,7 @@ def observer_parts(observer: System, period_s: float) -> tuple[Plant, Array]:
 
 
 @functools.lru_cache(maxsize=8)
-def _chain(rotations: bytes, period_s: float) -> Plant:
+def _chain(rotations: bytes, period_s: float) -> StateSpace:
     return Basis(np.frombuffer(rotations).reshape(-1, 2), period_s).plant
 
 

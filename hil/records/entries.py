@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from hil.controllers.certificate import Certificate
+from hil.design.certificate import Certificate
 from hil.records.frames import Entry
-from hil.records.plain import from_plain, plain
+from hil.records.serialization import from_plain, plain
 from hil.runtime.episode import Episode, Ticks
-from hil.tasks.goal import Ball
+from hil.tasks.objective import Ball
 from hil_bridge.backend import RigInfo
 from hil_safety.faults import Fault, RigError
 from hil_safety.lanes import Array

@@ -32,7 +32,7 @@ _DTYPES = ("<f8", "<i8", "<i4", "|b1")
 
 class Kind(enum.IntEnum):
     START = ord("S")
-    SITTING = ord("O")
+    SESSION = ord("O")
     TICKS = ord("T")
     EPISODE = ord("E")
     COST = ord("C")

@@ -13,8 +13,8 @@ import numpy as np
 
 from hil.controllers.linear import Controller
 from hil.records.frames import Kind
-from hil.records.plain import from_plain
 from hil.records.run import Run
+from hil.records.serialization import from_plain
 from hil.records.shapes import check_fits
 from hil.runtime.episode import Episode, Ticks
 from hil.runtime.loop import Loop
@@ -49,13 +49,13 @@ def replay(
     """
     run.frames.verify()
     playback, most_ticks = _Playback(run.rig), int(run.facts["ticks"].max(initial=0))
-    for number, indices in itertools.groupby(range(len(run)), run.sitting_of):
-        sitting = run.frames.read(Kind.SITTING, number)
+    for number, indices in itertools.groupby(range(len(run)), run.session_of):
+        session = run.frames.read(Kind.SESSION, number)
         with run.frames.understood():
-            guard = from_plain(Guard, sitting["guard"])
+            guard = from_plain(Guard, session["guard"])
             check_fits(guard, *run.shape)
-            loop = Loop(playback, guard, from_plain(Limits, sitting["limits"]))
-            fade_ticks = sitting["homing"]["fade_ticks"] if sitting["homing"] else 0
+            loop = Loop(playback, guard, from_plain(Limits, session["limits"]))
+            fade_ticks = session["homing"]["fade_ticks"] if session["homing"] else 0
         for index in indices:
             episode, controller = run.episode(index), run.stored_controller(index)
             if not len(episode.ticks):

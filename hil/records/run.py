@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from hil.controllers.linear import Controller
 from hil.records.entries import episode_from, error_from
 from hil.records.frames import FILE_NAME, FORMAT_VERSION, Entry, Frames, Kind
-from hil.records.plain import controller_from, from_plain
+from hil.records.serialization import controller_from, from_plain
 from hil.records.shapes import check_fits
 from hil.runtime.episode import Episode
 from hil.tasks import Task, load_task
@@ -48,7 +48,7 @@ class Run:
             raise InputError(f"{frames.path}: its format is {version}, not {FORMAT_VERSION}")
         with frames.understood():
             self.rig = from_plain(RigInfo, self.header["rig"])
-            self.sitting = frames.read(Kind.SITTING, -1)
+            self.session = frames.read(Kind.SESSION, -1)
         if frames.torn_bytes and not quiet:
             message = "%s: left out its last %d bytes, an entry that was not written to its end"
             logging.getLogger("hil").warning(message, frames.path, frames.torn_bytes)
@@ -155,16 +155,16 @@ class Run:
             check_fits(controller, *self.shape)
         return controller
 
-    def sitting_of(self, episode: int) -> int:
+    def session_of(self, episode: int) -> int:
         """Which start or resumption ran this episode."""
         offsets = self.frames.offsets
-        return bisect.bisect(offsets[Kind.SITTING], offsets[Kind.EPISODE][episode]) - 1
+        return bisect.bisect(offsets[Kind.SESSION], offsets[Kind.EPISODE][episode]) - 1
 
     @property
     def ending(self) -> Entry | None:
-        """How the last sitting ended. None if it was killed, or is still going."""
-        ends, sittings = self.frames.offsets[Kind.END], self.frames.offsets[Kind.SITTING]
-        return self.frames.read(Kind.END, -1) if ends and ends[-1] > sittings[-1] else None
+        """How the last session ended. None if it was killed, or is still going."""
+        ends, sessions = self.frames.offsets[Kind.END], self.frames.offsets[Kind.SESSION]
+        return self.frames.read(Kind.END, -1) if ends and ends[-1] > sessions[-1] else None
 
     @functools.cached_property
     def round_trips(self) -> tuple[Array, Array]:

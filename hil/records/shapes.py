@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from hil.controllers.cascade import Wiring
-from hil.controllers.continuous import TERMS, Rule
-from hil.controllers.general import StateSpaceController
-from hil.controllers.nonlinear import Network
-from hil.controllers.shaping import MOST_LAGS, Shaper
+from hil.controllers.state_space import StateSpaceController
+from hil.design.shaping import MOST_LAGS, Shaper
+from hil.parameterizations.continuous import TERMS, Rule
+from hil.parameterizations.nonlinear import Network
 from hil_safety.guard import Guard
 from hil_safety.linear import System
 

@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hil.controllers.cascade import Wiring
-from hil.controllers.design import Design
 from hil.controllers.linear import LinearController
+from hil.design.design import Design
 from hil.runtime.tick import FADE_TICKS, new_tick, rewind, run_simulated
 from hil.tasks import Task, TaskSource, load_task
-from hil.tasks.goal import LARGEST_COST, TERMS, Ball, Columns, cost_terms
+from hil.tasks.objective import LARGEST_COST, TERMS, Ball, Columns, cost_terms
 from hil_safety.faults import InputError
 from hil_safety.jit import bind
 from hil_safety.lanes import PACK, Array, zeros
 from hil_sim.physics import COSINE, SINE
-from hil_sim.rig import SimulatedRig
+from hil_sim.truth import SimulatedRig
 
 _EPISODES_AT_ONCE = 2**15  # bounds the memory of `evaluate`
 
@@ -39,7 +39,7 @@ class Batch:
     def __init__(self, task: Task, seed: int = 0, design: Design | None = None) -> None:
         truth = task.truth()
         self.design = design = design or Design(task, truth.info())
-        self.goal, self.truth, self.seed = design.goal, truth, seed
+        self.objective, self.truth, self.seed = design.objective, truth, seed
         self.guard, self.physics = design.guard, truth.physics(seed)
         self._packs: dict[int, _Pack] = {}
 
@@ -66,7 +66,9 @@ class Batch:
         distinct, places = np.unique(numbers, return_inverse=True)
         phases = np.array([self.truth.phase(self.seed, number) for number in distinct.tolist()])
         inputs = np.reshape(weights, (count, -1)), thrown, phases[places]
-        kept = (np.zeros((count, self.goal.ticks, axes)) for axes in (sensors, motors) if signals)
+        kept = (
+            np.zeros((count, self.objective.ticks, axes)) for axes in (sensors, motors) if signals
+        )
         results = Results(np.empty(count), np.empty(count, bool), *kept)
         starts = range(0, count, PACK)
         workers = min(workers or os.cpu_count() or 1, len(starts))
@@ -88,9 +90,9 @@ class Batch:
 
 class _Pack:
     def __init__(self, batch: Batch, wiring: Wiring) -> None:
-        self.goal = goal = batch.goal
+        self.objective = objective = batch.objective
         self.tick = tick = new_tick(
-            batch.guard, wiring, batch.truth.info(), goal.ticks, packed=True
+            batch.guard, wiring, batch.truth.info(), objective.ticks, packed=True
         )
         self.rig = batch.truth.at_rest(batch.physics, packed=True)
         sensors, motors, width = len(tick.angle_rad), len(tick.applied_nm), len(tick.row)
@@ -101,10 +103,16 @@ class _Pack:
             Columns(1 + sensors + motors, width, tick.nm_per_count),
         )
         self.simulate = bind(
-            run_simulated, tick, batch.physics, self.rig, self.ended, True, goal.ticks
+            run_simulated, tick, batch.physics, self.rig, self.ended, True, objective.ticks
         )
         self.score = bind(
-            cost_terms, goal.prices, goal.ticks, tick.table, *self.columns, self.ball, self.terms
+            cost_terms,
+            objective.prices,
+            objective.ticks,
+            tick.table,
+            *self.columns,
+            self.ball,
+            self.terms,
         )
         self.first_counts = np.array(SimulatedRig(batch.truth, batch.seed).read())[:, None]
 
@@ -122,13 +130,13 @@ class _Pack:
         self.simulate()
         self.score()
         ended = self.ended[0, :lanes]
-        results.finished[span] = finished = ended == self.goal.ticks
+        results.finished[span] = finished = ended == self.objective.ticks
         cost = np.minimum(sum(self.terms[:, :lanes]), LARGEST_COST)
-        results.cost[span] = np.where(finished, cost, self.goal.aborted_cost(ended + 1))
+        results.cost[span] = np.where(finished, cost, self.objective.aborted_cost(ended + 1))
         for kept, (first, stride, scale) in zip(results[2:], self.columns, strict=True):
             if kept is not None:
                 rows = tick.table.reshape(-1, stride, PACK)[:-1, first : first + len(scale), :lanes]
-                ran = np.arange(self.goal.ticks)[:, None] <= ended[:, None, None]
+                ran = np.arange(self.objective.ticks)[:, None] <= ended[:, None, None]
                 kept[span] = np.where(ran, rows.transpose(2, 0, 1) * scale, 0.0)
 
 
@@ -151,7 +159,7 @@ def evaluate(
     if any(controller.period_s != task.period_s for controller in controllers):
         raise InputError(f"each controller must have the task's period, {task.period_s} s")
     batch = Batch(task, seed)
-    thrown, costs = as_rows(batch.goal.spread(balls)), [np.zeros(0)]
+    thrown, costs = as_rows(batch.objective.spread(balls)), [np.zeros(0)]
     for _, family in itertools.groupby(controllers, lambda controller: id(controller.wiring)):
         members = list(family)
         for start in range(0, len(members), size := max(1, _EPISODES_AT_ONCE // balls)):

@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from hil.controllers.certificate import Certificate
-from hil.tasks.goal import Ball
+from hil.design.certificate import Certificate
+from hil.tasks.objective import Ball
 from hil_safety.faults import RigError
 from hil_safety.lanes import Array
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hil.controllers.base import LONGEST_HOMING_S
-from hil.controllers.design import Design
+from hil.design.damper import LONGEST_HOMING_S
+from hil.design.design import Design
 from hil.runtime.loop import Loop
 from hil.tasks.fields import per_axis
 from hil_safety.faults import Fault, RigError
@@ -32,7 +32,7 @@ class Homing(NamedTuple):
 
     @classmethod
     def of(cls, design: Design) -> "Homing":
-        given, window = design.task.limits_table.settled_rad, design.swing_ticks
+        given, window = design.task.limits_table.settled_rad, design.response_ticks
         default = SETTLED_SHARE * np.array(design.limits.angle_rad)
         settled = np.array(per_axis(given, len(default))) if given else default
         slowest = max(design.base.around(rig).radius for rig in design.rigs.corners)

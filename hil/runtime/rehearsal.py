@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from hil.controllers.cascade import Wiring
-from hil.controllers.design import Design
-from hil.controllers.rigs import RigSet
+from hil.design.design import Design
+from hil.design.uncertainty import RigSet
 from hil.runtime.batch import Batch, as_rows
-from hil.tasks.goal import ABORTED_COST
 from hil.tasks.models import ArmModel, Simulation
+from hil.tasks.objective import ABORTED_COST
 from hil_safety.lanes import Array
 
 RIGS = 8
@@ -41,16 +41,16 @@ class Rehearsal:
     SOME_ABORTED = ABORTED_COST / (2 * RIGS)  # the least mean cost if any episode was
 
     def __init__(self, design: Design) -> None:
-        goal, corners = design.goal, design.rigs.corner_points()
+        objective, corners = design.objective, design.rigs.corner_points()
         # Each rig gets a ball of its own, and the furthest one, which comes nearest to a limit.
-        furthest = goal.ball_at(np.r_[0.0, np.abs(goal.target_range_rad).argmax(axis=1)])
-        self._balls = [as_rows([ball, furthest]) for ball in goal.spread(RIGS)]
+        furthest = objective.ball_at(np.r_[0.0, np.abs(objective.target_range_rad).argmax(axis=1)])
+        self._balls = [as_rows([ball, furthest]) for ball in objective.spread(RIGS)]
         self._batches = []
         for index, cycles in enumerate(np.geomspace(*PUSH_CYCLES, RIGS).tolist()):
             corner = corners[round(index * (len(corners) - 1) / (RIGS - 1))]
             table = simulation_of(design.rigs, corner) | {
-                "disturbance_nm": (PUSH * goal.prices.saturation_nm).tolist(),
-                "disturbance_rad_per_s": math.tau * cycles / (goal.ticks * goal.period_s),
+                "disturbance_nm": (PUSH * objective.prices.saturation_nm).tolist(),
+                "disturbance_rad_per_s": math.tau * cycles / (objective.ticks * objective.period_s),
                 "disturbance_phase": "random",
                 "angle_noise_rad": [NOISE * limit for limit in design.limits.angle_rad],
             }

@@ -2,13 +2,13 @@
 
 import contextlib
 
-from hil.controllers.design import Design
 from hil.controllers.linear import Controller
+from hil.design.design import Design
 from hil.runtime.episode import Episode, Outcome
 from hil.runtime.homing import Homing
 from hil.runtime.loop import Loop
 from hil.runtime.retries import Retries
-from hil.tasks.goal import Ball
+from hil.tasks.objective import Ball
 from hil_bridge.backend import Backend
 from hil_safety.faults import Fault, RigError
 from hil_sim.backend import Simulator

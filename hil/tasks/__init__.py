@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from pydantic import ValidationError
 
+from hil.lti.convert import state_space
 from hil.tasks.messages import explain
 from hil.tasks.task import Task
 from hil_safety.faults import InputError
@@ -82,8 +83,6 @@ def _model_file(path: Path) -> dict[str, Any]:
 
 
 def _model_table(system: Any, period_s: Any) -> dict[str, Any]:
-    from hil.controllers.convert import state_space
-
     *matrices, continuous = state_space(system, period_s)
     lists = {key: matrix.tolist() for key, matrix in zip("abcd", matrices, strict=True)}
     return {"kind": "state-space", "continuous": continuous, **lists}

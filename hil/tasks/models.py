@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from hil.lti.system import StateSpace
 from hil.tasks.fields import (
     MAX_MODES,
     Delay,
@@ -22,7 +23,6 @@ from hil.tasks.fields import (
 from hil_safety.lanes import Array
 from hil_sim import exact
 from hil_sim.arm import Arm
-from hil_sim.plant import Plant
 
 
 class ArmModel(Table):
@@ -55,10 +55,11 @@ class ArmModel(Table):
     def arm(self) -> Arm:
         return Arm(**self.model_dump(exclude={"kind"}))
 
-    def plant(self, period_s: float) -> Plant:
-        return self.arm.plant(period_s)
+    def plant(self, period_s: float) -> StateSpace:
+        a, b, c = self.arm.mechanics().continuous()
+        return StateSpace.from_continuous(a, b, c[:1], np.zeros((1, 1)), period_s)
 
-    def exact_plant(self, period_s: float) -> Plant:
+    def exact_plant(self, period_s: float) -> exact.Matrices:
         return exact.arm_plant(self.arm, period_s)
 
 
@@ -89,11 +90,13 @@ class StateSpaceModel(Table):
         d = np.zeros(self.shape) if self.d is None else np.array(self.d)
         return np.array(self.a), np.array(self.b), np.array(self.c), d
 
-    def plant(self, period_s: float) -> Plant:
-        return (Plant.from_continuous if self.continuous else Plant)(*self.matrices, period_s)
+    def plant(self, period_s: float) -> StateSpace:
+        return (StateSpace.from_continuous if self.continuous else StateSpace)(
+            *self.matrices, period_s
+        )
 
-    def exact_plant(self, period_s: float) -> Plant:
-        return (exact.discretised if self.continuous else Plant)(*self.matrices, period_s)
+    def exact_plant(self, period_s: float) -> exact.Matrices:
+        return exact.discretised(*self.matrices, period_s) if self.continuous else self.matrices
 
 
 Model = ArmModel | StateSpaceModel

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, ValidationError, model_validator
 
+from hil.lti.system import StateSpace
 from hil.tasks.fields import (
     MAX_EPISODE_TICKS,
     MAX_TERMS,
@@ -25,8 +26,7 @@ from hil.tasks.models import ArmModel, Model, Simulation, Uncertainty, changed
 from hil_bridge.backend import MAX_AXES
 from hil_safety.faults import InputError
 from hil_safety.limits import WATCHDOG_S, Limits
-from hil_sim.plant import Plant
-from hil_sim.rig import LARGEST_COUNT, SimulatedRig, Truth
+from hil_sim.truth import LARGEST_COUNT, SimulatedRig, Truth
 
 MIN_EPISODE_TICKS = 20
 
@@ -111,7 +111,9 @@ class Task(Table):
     name: Annotated[str, Field(max_length=200)] = "task"
     period_s: Annotated[float, Field(ge=1e-5, le=10)]
     model: Annotated[Model, Field(discriminator="kind")] | None = None
-    job: Annotated[Catch | Track, Field(discriminator="kind")] | None = Field(None, alias="task")
+    maneuver: Annotated[Catch | Track, Field(discriminator="kind")] | None = Field(
+        None, alias="task"
+    )
     cost: Weights | None = None
     limits_table: LimitsTable = Field(alias="limits")
     uncertainty: Uncertainty | None = None
@@ -140,7 +142,7 @@ class Task(Table):
             raise InputError(f"{self.name}: [model] is missing; `hil identify` can fit one")
         return self.model
 
-    def plant(self) -> Plant:
+    def plant(self) -> StateSpace:
         """The model at the task's period, without the loop's own tick of delay."""
         return self.needs_model().plant(self.period_s)
 
@@ -153,6 +155,7 @@ class Task(Table):
         table, (sensors, motors) = self.simulation or Simulation(), self.shape
         return Truth(
             changed(self.needs_model(), table.model_extra or {}).exact_plant(self.period_s),
+            self.period_s,
             self.limits,
             per_axis(table.disturbance_nm, motors),
             per_axis(table.angle_noise_rad, sensors),
@@ -170,8 +173,8 @@ class Task(Table):
     @model_validator(mode="after")
     def _tables_agree(self) -> Self:
         self._check_axes()
-        if self.job:
-            self._check_job(self.job)
+        if self.maneuver:
+            self._check_maneuver(self.maneuver)
         if self.model:
             self._check_model(self.model)
         return self
@@ -191,17 +194,17 @@ class Task(Table):
                 if len(tables.get(table, {}).get(name, [0])) not in (1, axes):
                     raise KeyProblem(key, f"give one value, or one for each {what} ({axes})")
 
-    def _check_job(self, job: Catch | Track) -> None:
-        shortest, longest = (span_s / self.period_s for span_s in job.span_s)
+    def _check_maneuver(self, maneuver: Catch | Track) -> None:
+        shortest, longest = (span_s / self.period_s for span_s in maneuver.span_s)
         if shortest < MIN_EPISODE_TICKS or longest > MAX_EPISODE_TICKS:
-            key = "duration_s" if isinstance(job, Track) else "ball_distance_m"
+            key = "duration_s" if isinstance(maneuver, Track) else "ball_distance_m"
             allowed = f"{MIN_EPISODE_TICKS} to {MAX_EPISODE_TICKS:,}"
             problem = f"an episode must last {allowed} ticks of period_s, not {longest:,.0f}"
             raise KeyProblem(f"task.{key}", problem)
-        targets = np.abs(per_axis(job.target_rad, self.shape[0])).max(axis=1)
+        targets = np.abs(per_axis(maneuver.target_rad, self.shape[0])).max(axis=1)
         if (targets >= self.limits.angle_rad).any():
             raise KeyProblem("task.target_rad", "it must lie inside limits.angle_rad")
-        if isinstance(job, Track) and self.cost and any(self.cost.speed):
+        if isinstance(maneuver, Track) and self.cost and any(self.cost.speed):
             raise KeyProblem("cost.speed", "only a catch has a speed at arrival")
 
     def _check_model(self, model: Model) -> None:
@@ -235,6 +238,12 @@ class Task(Table):
                 raise KeyProblem(f"{table}.{key}", problem) from None
             if shape != model.shape:
                 raise KeyProblem(table, "it must keep the model's inputs and outputs")
+
+
+def linear_plant(truth: Truth) -> StateSpace:
+    """From the applied torque to the sensors, with the delay but without friction."""
+    sensed = StateSpace(*truth.plant, truth.period_s).part(slice(len(truth.limits.angle_rad)))
+    return sensed.delayed(truth.delay_ticks)
 
 
 _PER_MOTOR = """limits.torque_nm limits.torque_rate_nm_per_s cost.effort cost.saturation_nm

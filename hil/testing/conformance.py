@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from hil.controllers import own
-from hil.controllers.design import within
-from hil.controllers.protection import plain_guard
+from hil.controllers.adapter import adopt
+from hil.design.certify import linear_law
+from hil.design.design import within
+from hil.design.guard import plain_guard
 from hil.runtime.backends import opened
 from hil.runtime.loop import Loop
 from hil.tasks import TaskSource, load_task
@@ -47,12 +48,12 @@ def check_controller(controller: Any, task: TaskSource) -> None:
         return torques
 
     with _as_failures():
-        controller = own.adopt(controller, task)
+        controller = adopt(controller, task)
         _require(
             np.array_equal(answers(), answers()),
             "the same inputs gave other torques after reset(), so a run would not replay",
         )
-        own.linear_law(controller, task)
+        linear_law(controller, task)
     typical_s = statistics.median(seconds)
     _require(
         typical_s < task.period_s / 2,

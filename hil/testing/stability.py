@@ -5,25 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from hil.controllers.base import unmodelled_gain
-from hil.controllers.general import StateSpaceController
-from hil.controllers.interconnect import closed_loop
-from hil.controllers.rigs import RigSet
+from hil.controllers.state_space import StateSpaceController
+from hil.design.damper import unmodelled_gain
+from hil.design.uncertainty import RigSet
+from hil.lti.interconnect import closed_loop
+from hil.lti.system import StateSpace
 from hil.tasks import Task, TaskSource, load_task
-from hil.testing.rig import Rig, model_point
+from hil.testing.sampled import SampledRig, model_point
 from hil.testing.strategies import task_around
-from hil_sim.plant import Plant
 
 _HALVINGS = 12
 
 
-def assert_stable(controller: Any, rig: Plant | TaskSource) -> None:
+def assert_stable(controller: Any, rig: StateSpace | TaskSource) -> None:
     """On one rig, or on a task's model."""
     __tracebackhide__ = True
-    task = task_around(rig) if isinstance(rig, Plant) else load_task(rig)
-    plant = rig if isinstance(rig, Plant) else task.plant()
+    task = task_around(rig) if isinstance(rig, StateSpace) else load_task(rig)
+    plant = rig if isinstance(rig, StateSpace) else task.plant()
     if problem := _instability(closed_loop(plant, _linear(controller, task))):
-        where = rig.description if isinstance(rig, Rig) else "the model"
+        where = rig.description if isinstance(rig, SampledRig) else "the model"
         raise AssertionError(f"unstable on {where}: {problem}")
 
 
@@ -48,7 +48,7 @@ def assert_robustly_stable(controller: Any, task: TaskSource, samples: int = 200
     for point in (nominal, *map(list, rigs.corner_points()), *inner):
         if problem_at(point):
             point = _shrunk(point, nominal, problem_at)
-            where = Rig.at(rigs, point).description
+            where = SampledRig.at(rigs, point).description
             raise AssertionError(f"unstable on {where}: {problem_at(point)}")
 
 
@@ -72,13 +72,13 @@ def _shrunk(point: list[float], nominal: list[float], fails: Callable[..., str])
     return point
 
 
-def _instability(loop: Plant) -> str:
+def _instability(loop: StateSpace) -> str:
     if loop.radius < 1:
         return ""
     pole = max(loop.poles, key=abs)
     return f"a pole of radius {abs(pole):.7g} at {abs(np.angle(pole)) / loop.period_s:.4g} rad/s"
 
 
-def _linear(controller: Any, task: Task) -> Plant:
+def _linear(controller: Any, task: Task) -> StateSpace:
     source = controller.plant() if hasattr(controller, "plant") else controller
     return StateSpaceController.of(source, task).plant()

@@ -6,17 +6,17 @@ import numpy as np
 import scipy.linalg
 from hypothesis import strategies as st
 
-from hil.controllers.forms import Parameterization
-from hil.controllers.rigs import RigSet
+from hil.design.uncertainty import RigSet
+from hil.lti.system import StateSpace
+from hil.parameterizations.named import Parameterization
 from hil.tasks import Task, TaskSource, load_task
-from hil.testing.rig import Rig, model_point
+from hil.testing.sampled import SampledRig, model_point
 from hil_safety.lanes import Array
-from hil_sim.plant import Plant
 
 _STEPS = 1000  # whole numbers shrink to zero quickly, and print short
 
 
-def rigs(task: TaskSource) -> st.SearchStrategy[Rig]:
+def rigs(task: TaskSource) -> st.SearchStrategy[SampledRig]:
     """The task's model, varied within its [uncertainty]. The ends of each range come up often."""
     rig_set = RigSet(load_task(task))
 
@@ -26,7 +26,7 @@ def rigs(task: TaskSource) -> st.SearchStrategy[Rig]:
         return steps.map(lambda step: nominal + step / _STEPS)
 
     points = st.tuples(*map(axis, model_point(rig_set)))
-    return points.map(lambda point: Rig.at(rig_set, point))
+    return points.map(lambda point: SampledRig.at(rig_set, point))
 
 
 @st.composite
@@ -38,7 +38,7 @@ def plants(
     motors: int | None = None,
     max_modes: int = 3,
     period_s: float = 0.01,
-) -> Plant:
+) -> StateSpace:
     """Plants whose every mode can be driven and seen, with one to three axes unless told.
 
     `stable=False` gives at least one growing mode, and None either kind. A stable one is also
@@ -60,7 +60,9 @@ def plants(
             b.append([speed * draw(coupling) for _ in range(motors)])
             c.append([draw(coupling) for _ in range(sensors)])
     a, d = scipy.linalg.block_diag(*blocks), np.zeros((sensors, motors))
-    return Plant.from_continuous(a / period_s, np.array(b) / period_s, np.array(c).T, d, period_s)
+    return StateSpace.from_continuous(
+        a / period_s, np.array(b) / period_s, np.array(c).T, d, period_s
+    )
 
 
 def q_parameters(form: Parameterization, largest: float = 1e3) -> st.SearchStrategy[Array]:
@@ -74,7 +76,7 @@ def q_parameters(form: Parameterization, largest: float = 1e3) -> st.SearchStrat
     return st.builds(lambda numbers, scale: scale * np.array(numbers, dtype=float), steps, scales)
 
 
-def task_around(plant: Plant, **changes: Any) -> Task:
+def task_around(plant: StateSpace, **changes: Any) -> Task:
     """A small step task on this plant. Keywords change its tables, as in `hil.load_task`."""
     matrices = {key: getattr(plant, key).tolist() for key in "abcd"}
     tables = {

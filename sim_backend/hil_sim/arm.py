@@ -10,7 +10,6 @@ import mpmath
 import numpy as np
 
 from hil_safety.lanes import Array
-from hil_sim.plant import Plant
 
 
 class Mechanics(NamedTuple):
@@ -71,10 +70,6 @@ class Arm:
     def natural_frequencies_rad_per_s(self) -> Array:
         poles = np.linalg.eigvals(self.mechanics().continuous()[0])
         return np.asarray(np.sort(np.abs(poles[np.imag(poles) > 0])))
-
-    def plant(self, period_s: float) -> Plant:
-        a, b, c = self.mechanics().continuous()
-        return Plant.from_continuous(a, b, c[:1], np.zeros((1, 1)), period_s)
 
 
 @functools.cache

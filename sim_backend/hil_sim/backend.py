@@ -7,7 +7,7 @@ from typing import Any
 from hil_bridge.backend import Sample
 from hil_safety.faults import Fault, RigError
 from hil_safety.limits import Limits
-from hil_sim.rig import SimulatedRig
+from hil_sim.truth import SimulatedRig
 
 
 class Simulator:

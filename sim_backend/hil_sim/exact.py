@@ -9,7 +9,8 @@ import scipy.linalg
 
 from hil_safety.lanes import Array
 from hil_sim.arm import Arm, Mechanics
-from hil_sim.plant import Plant
+
+Matrices = tuple[Array, Array, Array, Array]  # A, B, C and D of a discrete system
 
 mp = mpmath.mp.clone()
 mp.dps = 60
@@ -20,16 +21,16 @@ def rotation(angle_rad: float) -> tuple[float, float]:
     return float(mp.cos(angle_rad)), float(mp.sin(angle_rad))
 
 
-def discretised(a: Array, b: Array, c: Array, d: Array, period_s: float) -> Plant:
+def discretised(a: Array, b: Array, c: Array, d: Array, period_s: float) -> Matrices:
     """The zero-order hold of a continuous system."""
     states, inputs = b.shape
     rates = np.block([[a, b], [np.zeros((inputs, states + inputs))]])
     held = np.array(mp.expm(mp.matrix(rates.tolist()) * period_s).tolist(), dtype=float)
-    return Plant(held[:states, :states], held[:states, states:], c, d, period_s)
+    return held[:states, :states], held[:states, states:], c, d
 
 
 @functools.lru_cache(maxsize=16)
-def arm_plant(arm: Arm, period_s: float) -> Plant:
+def arm_plant(arm: Arm, period_s: float) -> Matrices:
     """The arm, in modal form if all its modes ring. Outputs: tip angle and hub speed."""
     parts = arm.mechanics()
     a = parts.continuous()[0]
@@ -53,7 +54,7 @@ def arm_plant(arm: Arm, period_s: float) -> Plant:
         drives += [[drive.real], [drive.imag]]
         readings.append([[residue.real, -residue.imag] for residue in residues])
     a, c = scipy.linalg.block_diag(*blocks), np.hstack(readings)
-    return Plant(a, np.array(drives), c, np.zeros((2, 1)), period_s)
+    return a, np.array(drives), c, np.zeros((2, 1))
 
 
 def _rounded(value: Any) -> complex:

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from examples.driver import ArmDriver
+from hil_bridge.driver import DrivenDevice
 from hil_bridge.link import connect
 from hil_bridge.messages import LATE, Kind, State, pack, unpack
-from hil_bridge.rig import Rig
 from hil_bridge.server import Server, serve
 from hil_bridge.trace import Trace
 from hil_safety.faults import Fault, InputError, RigError
@@ -23,7 +23,7 @@ class SteppedWorld:
     """A listener and a clock, with a host that arms and then answers each sample in 0.2 ms."""
 
     def __init__(self, driver, stalls_s=()):
-        self.rig, self.now, self.samples = Rig(driver, INFO), 0.0, []
+        self.rig, self.now, self.samples = DrivenDevice(driver, INFO), 0.0, []
         self.inbox = [(0.0, b"host", [Kind.ARM, 1, self.rig.device.epoch, 9, 900, 90])]
         self.stalls_s, self.answers, self.refused = dict(stalls_s), True, 0
         self.server = Server(self.rig, self, lambda: self.now)

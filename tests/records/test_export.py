@@ -10,7 +10,7 @@ import hil
 from hil import InputError, Run
 from hil.records.export import export
 from hil.records.frames import Kind
-from tests.records.runs import command, copy_cut, exported, rewritten
+from tests.support.runs import command, copy_cut, exported, rewritten
 
 
 def table(path):

@@ -10,9 +10,9 @@ from hil import Run
 from hil.records.export import export
 from hil.records.frames import FILE_NAME, FORMAT_VERSION
 from hil.records.replay import replay
-from hil.records.report import report
+from hil.reports.report import report
 from hil_safety.faults import Fault
-from tests.records.runs import fingerprint
+from tests.support.runs import fingerprint
 
 FIXTURES = Path(__file__).with_name("fixtures")
 

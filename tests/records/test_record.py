@@ -14,7 +14,7 @@ from hil import InputError, Run
 from hil.records import writer
 from hil.records.frames import FILE_NAME, HEAD_BYTES, MAGIC, Kind
 from hil.records.replay import replay
-from tests.records.runs import MOTOR, Rig, command, copy_cut, exported, rewritten
+from tests.support.runs import MOTOR, Rig, command, copy_cut, exported, rewritten
 
 
 def test_episodes_come_back_as_they_ran(learned):

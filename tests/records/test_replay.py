@@ -6,7 +6,7 @@ from hil import InputError, RigError, Run
 from hil.records.frames import Kind
 from hil.records.replay import replay
 from hil_safety.faults import Fault
-from tests.records.runs import MOTOR, Spring, Wander, command, failing, rewritten
+from tests.support.runs import MOTOR, Spring, Wander, command, failing, rewritten
 
 
 def test_late_ticks_replay(late, capsys):
@@ -73,7 +73,7 @@ def test_the_users_own_controller_replays_only_when_named(tmp_path, capsys):
     status, _, err = command(capsys, "replay", run.folder)
     assert (status, "give it again with --controller" in err) == (2, True)
     assert (
-        command(capsys, "replay", run.folder, "--controller", "tests.records.runs:Spring")[0] == 0
+        command(capsys, "replay", run.folder, "--controller", "tests.support.runs:Spring")[0] == 0
     )
     with pytest.raises(InputError, match="your own code"):
         run.controller  # noqa: B018

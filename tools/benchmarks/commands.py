@@ -24,8 +24,8 @@ HIL = (sys.executable, "-m", "hil")
 FORMS = ("youla", "direct", "state-feedback", "lqr-weights", "nonlinear")
 MAKE_TASK = """
 import sys, tomli_w
-from tests.core import rigs
-sys.stdout.write(tomli_w.dumps(rigs.scaled_lab(0.8, 0.4, 1.2, 0.001, 1.5).tables()))
+from tests.support import tasks
+sys.stdout.write(tomli_w.dumps(tasks.scaled_lab(0.8, 0.4, 1.2, 0.001, 1.5).tables()))
 """
 LEARNED = "c = hil.Run('run').controller; "
 CALLS = {
@@ -177,9 +177,9 @@ def ten_times(arm):
             growths.append((f"{what}, {learner}", usual + options, what + options))
     for label, *lines in growths:
         usual, large = (measure([*HIL, "learn", *line.split()]) for line in lines)
-        job = 8 if label.startswith("axes") else 10
+        maneuver = 8 if label.startswith("axes") else 10
         for measured, unit, before, after in zip(
             ("time", "memory"), ("s", "MB"), usual, large, strict=True
         ):
-            name = f"{job} times the {label}: {measured}, {before:.3g} to {after:.3g} {unit}"
-            yield Figure(name, after / before, "times", at_most=job)
+            name = f"{maneuver} times the {label}: {measured}, {before:.3g} to {after:.3g} {unit}"
+            yield Figure(name, after / before, "times", at_most=maneuver)

@@ -7,10 +7,10 @@ import time
 import numpy as np
 
 import hil
-from hil.controllers.convert import to_control
-from hil.controllers.interconnect import closed_loop
+from hil.lti.convert import to_control
+from hil.lti.interconnect import closed_loop
 from hil.runtime.runner import Runner
-from hil.tasks.goal import FIT_TICKS, slope_weights
+from hil.tasks.objective import FIT_TICKS, slope_weights
 from hil_sim.backend import Simulator
 from tools.benchmarks.figures import Figure
 
@@ -32,8 +32,8 @@ def jax_costs(task, form, ball):
     import jax.numpy as jnp
 
     jax.config.update("jax_enable_x64", True)
-    goal, rig, chain = form.design.goal, task.plant(), form.basis.plant
-    prices, limit = goal.prices, task.limits.torque_nm[0]
+    objective, rig, chain = form.design.objective, task.plant(), form.basis.plant
+    prices, limit = objective.prices, task.limits.torque_nm[0]
     b, c, feed = rig.b[:, 0], rig.c[0], chain.b[:, 0]
 
     def episode(weights):
@@ -46,7 +46,7 @@ def jax_costs(task, form, ball):
             return (state, model, chain.a @ terms + feed * error, command), (angle, command)
 
         rest = jnp.zeros(rig.states), jnp.zeros(rig.states), jnp.zeros(chain.states), 0.0
-        angle, torque = jax.lax.scan(step, rest, disturbance_nm(task, goal.ticks))[1]
+        angle, torque = jax.lax.scan(step, rest, disturbance_nm(task, objective.ticks))[1]
         at = ball.arrival_tick
         speed = slope_weights() @ angle[at - FIT_TICKS : at + FIT_TICKS + 1] / task.period_s
         squares = torque[:at] ** 2
@@ -80,7 +80,7 @@ def run(quick):
     seconds, cores = (0.3 if quick else 2.0), os.cpu_count()
     task = hil.load_task("paper")
     design = hil.Design(task, task.truth().info())
-    form, (ball,) = hil.Youla(design), design.goal.spread(1)
+    form, (ball,) = hil.Youla(design), design.objective.spread(1)
     weights = np.random.default_rng(0).normal(size=(8192, form.initial.size))
     controllers = [form.controller(row) for row in weights]
 
@@ -94,9 +94,11 @@ def run(quick):
     yield Figure("hil.evaluate, one core, with guard and cost", ours, "episodes/s")
     yield Figure(f"hil.evaluate, {cores} cores", all_cores, "episodes/s")
     runner = Runner.of(design, Simulator(task.simulated_rig()))
-    single = rate(lambda: runner.episode(controllers[0], ball, design.goal.ticks), 1, seconds)
+    single = rate(lambda: runner.episode(controllers[0], ball, design.objective.ticks), 1, seconds)
     yield Figure("one episode at a time, with every tick kept", single, "episodes/s")
-    peer = rate(python_control_episode(task, controllers[0], ball, design.goal.ticks), 1, seconds)
+    peer = rate(
+        python_control_episode(task, controllers[0], ball, design.objective.ticks), 1, seconds
+    )
     yield Figure("python-control forced_response", peer, "episodes/s")
     yield Figure("hil over python-control", ours / peer, "times", at_least=300)
     if importlib.util.find_spec("jax"):

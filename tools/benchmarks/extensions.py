@@ -10,18 +10,18 @@ from collections.abc import Iterator
 import numpy as np
 
 import hil
-from hil.controllers.nonlinear import Nonlinear
+from hil.parameterizations.nonlinear import Nonlinear
 from tools.benchmarks.figures import Figure
 
 WINDOW_TICKS = 250
 
 
 def run(quick: bool) -> Iterator[Figure]:
-    job = {"kind": "track", "target_rad": [0.0, 0.0], "duration_s": 2.0 if quick else 30.0}
-    task = hil.load_task("lab", task=job, cost={"speed": None})
+    maneuver = {"kind": "track", "target_rad": [0.0, 0.0], "duration_s": 2.0 if quick else 30.0}
+    task = hil.load_task("lab", task=maneuver, cost={"speed": None})
     design = hil.Design(task)
     form, network = hil.Youla(design), Nonlinear(design)
-    switches = range(WINDOW_TICKS - 1, design.goal.ticks, WINDOW_TICKS)
+    switches = range(WINDOW_TICKS - 1, design.objective.ticks, WINDOW_TICKS)
     schedule = [(tick, number % 2) for number, tick in enumerate(switches)]
     switching = {
         "Switching": hil.Switching.of(form, [form.initial] * 2, schedule),
@@ -30,7 +30,7 @@ def run(quick: bool) -> Iterator[Figure]:
     steps_us = _steps_us(network.controller(network.initial), 2000)
     yield Figure("Nonlinear Q, median step", np.median(steps_us), "us")
     for name, controller in switching.items():
-        steps_us = _steps_us(controller, design.goal.ticks)
+        steps_us = _steps_us(controller, design.objective.ticks)
         yield Figure(f"{name}, median step", np.median(steps_us), "us")
         yield Figure(f"{name}, median step that switches", np.median(steps_us[switches]), "us", 100)
         with _free_running_rig() as address, tempfile.TemporaryDirectory() as folder:

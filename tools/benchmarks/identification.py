@@ -17,8 +17,8 @@ import tomli_w
 from scipy import signal
 
 import hil
-from tests.core import judge, rigs
-from tests.identification import plants
+from tests.commissioning.identification import plants
+from tests.support import judge, tasks
 from tools.benchmarks.figures import Figure
 from tools.benchmarks.learning import TROUBLE, served
 
@@ -40,7 +40,7 @@ def run(quick):
     if quick:
         return
     yield from identify_then_learn("lab", [lab] * 5)
-    yield from identify_then_learn("random arms", [rigs.random_rig(lab, s) for s in range(5)])
+    yield from identify_then_learn("random arms", [tasks.random_rig(lab, s) for s in range(5)])
     yield from random_plants(60)
 
 
@@ -90,10 +90,10 @@ def long_recording(folder, rows):
     )
 
 
-def identify_then_learn(label, tasks):
-    """The host of the identified rig knows the job and the limits, and nothing of the arm."""
+def identify_then_learn(label, cases):
+    """The host of the identified rig knows the maneuver and the limits, and nothing of the arm."""
     ratios, troubles = [], 0
-    for seed, task in enumerate(tasks):
+    for seed, task in enumerate(cases):
         physical = hil.load_task(task, simulation=None)
         blind = {k: v for k, v in physical.tables().items() if k not in ("model", "uncertainty")}
         with tempfile.TemporaryDirectory() as scratch, served(task, Path(scratch)) as address:
@@ -108,7 +108,7 @@ def identify_then_learn(label, tasks):
             costs = [judge.expected_cost(task, judge.matrices_of(r.controller)) for r in runs]
             troubles += sum(runs[0].summary[key] for key in TROUBLE)
         ratios.append(costs[0] / costs[1])
-    name = f"{label}, {len(tasks)} runs over a link: identified over physical cost"
+    name = f"{label}, {len(cases)} runs over a link: identified over physical cost"
     yield Figure(f"{name}, median", np.median(ratios), "times", at_most=1.2)
     yield Figure(f"{name}, worst", max(ratios), "times", at_most=1.2)
     yield Figure(f"{label}: unstable episodes, aborts and faults", troubles, "", at_most=0)

@@ -1,4 +1,4 @@
-"""How well each learner learns. Costs are judged outside the product, in tests/core/judge.py.
+"""How well each learner learns. Costs are judged outside the product, in tests/support/judge.py.
 
 The full run also redraws docs/images/learners.png.
 """
@@ -17,9 +17,9 @@ from matplotlib.figure import Figure as Plot
 from threadpoolctl import threadpool_limits
 
 import hil
-from hil.learning.session import Choices, Session
+from hil.experiments.session import Choices, Session
 from hil_sim.backend import Simulator
-from tests.core import judge, rigs
+from tests.support import judge, tasks
 from tools.benchmarks.figures import Figure
 
 IMAGE = Path(__file__).resolve().parents[2] / "docs" / "images" / "learners.png"
@@ -43,7 +43,9 @@ def run(quick):
     yield from reinforce()
     with ProcessPoolExecutor() as pool:
         yield from over_a_link(pool, "lab", [lab])
-        yield from over_a_link(pool, "50 random rigs", [rigs.random_rig(lab, s) for s in range(50)])
+        yield from over_a_link(
+            pool, "50 random rigs", [tasks.random_rig(lab, s) for s in range(50)]
+        )
         yield from over_a_link(pool, "other arms", other_arms())
         truths = {
             "stiction": {"coulomb_nm": 5.0, "stiction_nm": 8.0},
@@ -85,7 +87,7 @@ def reinforce():
 
 def other_arms():
     shapes = [(0.3, 0.01, 2, 0.001, 3), (2, 20, 0.4, 0.005, 0.5), (0.7, 0.2, 1.5, 0.0005, 1)]
-    return [rigs.soft_with_uncertainty(), *(rigs.scaled_lab(*shape) for shape in shapes)]
+    return [tasks.soft_with_uncertainty(), *(tasks.scaled_lab(*shape) for shape in shapes)]
 
 
 @contextlib.contextmanager
@@ -113,9 +115,9 @@ def learn_over_a_link(tables):
     return *(np.array(costs) / judge.paper_class_optimum(task)), troubles
 
 
-def over_a_link(pool, label, tasks):
+def over_a_link(pool, label, cases):
     five, ten, troubles = np.transpose(
-        list(pool.map(learn_over_a_link, [t.tables() for t in tasks]))
+        list(pool.map(learn_over_a_link, [t.tables() for t in cases]))
     )
     yield Figure(f"{label}: median after 5 episodes", np.median(five), "optima", at_most=0.5)
     yield Figure(f"{label}: median after 10", np.median(ten), "optima", at_most=0.6)

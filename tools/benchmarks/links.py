@@ -79,9 +79,9 @@ def _free_running(label, address, design, controller, seconds):
     """Whole episodes, so that the changes between settling, running and homing count too."""
     period_s, homing_s, faults = design.task.period_s, 0.0, 0
     with connect(address) as link:
-        runner, ball = Runner.of(design, link), design.goal.draw(0, 0)
+        runner, ball = Runner.of(design, link), design.objective.draw(0, 0)
         while link.timing.ticks * period_s < seconds:
-            episode = runner.episode(controller, ball, design.goal.ticks)
+            episode = runner.episode(controller, ball, design.objective.ticks)
             homing_s = max(homing_s, (len(episode.ticks) - episode.end) * period_s)
             faults += episode.error is not None
             if error := runner.recover(episode.error):
@@ -103,7 +103,11 @@ def _timing(label, timing: Timing, late_percent=None, p99_us=None):
 
 def _host_work(task, design, controller):
     """A catch's frames, back to back through the real link, with only the system calls left out."""
-    ticks, target_rad, best_s = design.goal.ticks, design.goal.draw(0, 0).target_rad, math.inf
+    ticks, target_rad, best_s = (
+        design.objective.ticks,
+        design.objective.draw(0, 0).target_rad,
+        math.inf,
+    )
     simulated = Loop(Simulator(task.simulated_rig()), design.guard, design.limits)
     with simulated.armed(controller, ticks + 1):
         simulated.run(ticks + 1, target_rad)

@@ -17,10 +17,10 @@ from unittest import mock
 import hil
 from hil.records.export import export
 from hil.records.frames import FILE_NAME
-from hil.records.picture import draw
 from hil.records.replay import replay
-from hil.records.report import report
 from hil.records.writer import Writer
+from hil.reports.picture import draw
+from hil.reports.report import report
 from hil_bridge.link import connect
 from tools.benchmarks.figures import Figure
 

@@ -7,8 +7,8 @@ import tempfile
 import time
 
 import hil
-from hil.controllers.forms import make_form
-from hil.learning.study.comparison import FORMS
+from hil.experiments.study.comparison import FORMS
+from hil.parameterizations.named import parameterize
 from tools.benchmarks.episodes import python_control_episode, rate
 from tools.benchmarks.figures import Figure
 
@@ -27,8 +27,10 @@ def python_control_s(summary, seconds):
     task = hil.load_task("paper")
     design, total = hil.Design(task), 0.0
     for name in FORMS:
-        form, (ball,) = make_form(name, design), design.goal.spread(1)
-        one = python_control_episode(task, form.controller(form.initial), ball, design.goal.ticks)
+        form, (ball,) = parameterize(name, design), design.objective.spread(1)
+        one = python_control_episode(
+            task, form.controller(form.initial), ball, design.objective.ticks
+        )
         total += summary[name]["simulated_episodes"] / rate(one, 1, seconds)
     return total
 

@@ -1,0 +1,1 @@
+"""Finding out about a rig: probing, the check and identification."""

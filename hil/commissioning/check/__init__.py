@@ -1,0 +1,93 @@
+"""The preflight: the link's speed, then the wiring by small pulses, then the damper."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from hil import plugins
+from hil.commissioning.check import wiring
+from hil.controllers.adapter import adopt
+from hil.design.design import Design
+from hil.runtime.backends import opened
+from hil.runtime.runner import Runner
+from hil.tasks import Task, TaskSource, load_task
+from hil_bridge.backend import Backend
+from hil_bridge.link import Link
+from hil_bridge.speed import check_speed
+from hil_safety.faults import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """What was measured on a rig that passed. Each list has an entry for each motor or sensor."""
+
+    period_s: float
+    round_trip_s: float | None  # the median; None if there is no link
+    worst_round_trip_s: float | None
+    pulse_nm: list[float]
+    motion_rad: list[float]  # from peak to peak
+    gain: list[float | None]  # how far the angle moves, beside the model's
+    ticks: int
+    late_ticks: int
+    notes: list[str]
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"passed": True, **dataclasses.asdict(self)}
+
+
+def check(
+    task: TaskSource,
+    *,
+    backend: str | Backend = "sim",
+    controller: Any = None,
+    seed: int = 0,
+    keys: Path | None = None,
+) -> Report:
+    """Check a rig, which moves it a little. A failure raises `RigError`, with cause and remedy.
+
+    `controller` holds up an unstable rig whose task has no [model].
+    """
+    task = load_task(task)
+    if controller is not None and task.model is not None:
+        raise InputError("a controller is for a task with no [model]; this one has its own damper")
+    if not 0 <= seed < 2**63:
+        raise InputError(f"the seed must be from 0 to 2^63 - 1, not {seed}")
+    if isinstance(controller, str) and not controller.endswith(".json"):
+        controller = plugins.load(controller)
+    controller = None if controller is None else adopt(controller, task)
+    with threadpool_limits(1), opened(backend, task, seed, keys) as rig:
+        if task.model is None:
+            speed = _speed(rig)
+            return _report(task, speed, wiring.without_model(rig, task.limits, controller))
+        design = Design(task, rig.info, homes=True)
+        return preflight(design, Runner.of(design, rig))
+
+
+def preflight(design: Design, runner: Runner) -> Report:
+    """Check the runner's rig against the design, and leave it settled at home."""
+    backend = runner.loop.backend
+    speed = _speed(backend)
+    pulsed = wiring.with_model(backend, design)
+    runner.home()
+    return _report(design.task, speed, pulsed)
+
+
+def _speed(backend: Backend) -> tuple[float | None, float | None]:
+    return check_speed(backend)[:2] if isinstance(backend, Link) else (None, None)
+
+
+def _report(task: Task, speed: tuple[float | None, float | None], pulsed: wiring.Pulsed) -> Report:
+    ticks = pulsed.ticks
+    return Report(
+        task.period_s,
+        *speed,
+        pulsed.level_nm.tolist(),
+        np.ptp(ticks.angle_rad, axis=0).tolist(),
+        [gain if np.isfinite(gain) else None for gain in pulsed.gains],
+        len(ticks),
+        int(ticks.late.sum()),
+        pulsed.notes,
+    )

@@ -1,0 +1,113 @@
+"""The first touch of a rig that needs its damper: brief, and with the loop still open.
+
+A reversed or badly scaled encoder would make the damper drive the arm away, so it must be found
+first. The rig is armed and may be falling, so all but a few products are worked out beforehand.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.linalg
+
+from hil.commissioning.check import causes, pulses
+from hil.commissioning.check.causes import named
+from hil.commissioning.check.response import answer, blocked
+from hil.commissioning.check.verdict import GAIN_TOLERANCE
+from hil.commissioning.probe import Probe
+from hil.lti.system import StateSpace
+from hil_safety.lanes import Array
+from hil_safety.limits import Limits
+
+_SIGNS = np.array([0.0, 1.0, -1.0, -1.0, 1.0, 0.0])  # leaves a free mass where it was, at rest
+_LEVELS = (1 / 64, 1 / 8, 1.0)
+_POINTS = 6  # for each sign
+_MOTION_SHARE = 0.05  # of the angle limit, at the last level
+_E_FOLDS = 2.5  # by which an unstable rig may fall meanwhile
+CLEAR = 6.0  # standard errors
+
+
+def e_fold_ticks(model: StateSpace) -> float:
+    """How long an unstable rig takes to fall e times as far."""
+    return float(1 / np.log(max(model.radius, 1 + 1e-12)))
+
+
+class Nudge:
+    def __init__(
+        self, rigs: Sequence[StateSpace], limits: Limits, cap_nm: Array, response_ticks: int
+    ) -> None:
+        motors = len(cap_nm)
+        falling = _E_FOLDS * e_fold_ticks(rigs[0]) / (len(_LEVELS) * len(_SIGNS) * motors)
+        self._point_ticks = max(1, round(min(response_ticks / 6, falling) / _POINTS))
+        self._shape = shape = np.repeat(_SIGNS, _POINTS * self._point_ticks)
+        self.most_ticks = 1 + motors * len(_LEVELS) * len(shape)
+        safe_nm = _MOTION_SHARE * pulses.safe_level_nm(rigs, shape, limits)
+        rates = np.array(limits.torque_rate_nm_per_s or np.inf)
+        gradual_nm = rates * rigs[0].period_s * self._point_ticks / 2
+        self._level_nm = np.minimum(np.minimum(safe_nm, cap_nm), gradual_nm)
+        # Indexed [rig, sensor, point, ...]: what removes free motion, and what is then left.
+        self._cleaners = np.array([self._cleaners_of(rig) for rig in rigs])
+        answers = np.array([blocked(answer(rig, shape), self._point_ticks) for rig in rigs])
+        self._answers = self._cleaners @ answers.swapaxes(1, 2) * self._level_nm
+        sizes = np.linalg.norm(self._answers[0], axis=1) / np.array(limits.angle_rad)[:, None]
+        # A motor is judged at the sensors that it moves most, and a sensor under its main motor.
+        self._telling = (sizes == sizes.max(0)) | (sizes == sizes.max(1, keepdims=True))
+        self._freedom = np.trace(self._cleaners, axis1=2, axis2=3)
+
+    def play(self, probe: Probe) -> None:
+        """Raises `RigError` unless the damper can safely be closed."""
+        probe.listen(1)
+        for motor, telling in enumerate(self._telling.T):
+            waiting = np.flatnonzero(telling).tolist()
+            for level in _LEVELS:
+                torque_nm = level * self._level_nm[motor] * self._shape
+                angles = probe.play(pulses.alone(motor, len(self._level_nm), torque_nm))
+                if probe.tripped:
+                    raise causes.unclear(named("encoder", waiting[0], len(telling)))
+                seen = blocked(angles, self._point_ticks).T / level
+                counts = np.array(probe.loop.backend.info.rad_per_count) / level
+                last = level == _LEVELS[-1]
+                waiting = [
+                    s for s in waiting if not self._passes(s, motor, seen[s], counts[s], last)
+                ]
+                if not waiting:
+                    break
+
+    def _passes(self, sensor: int, motor: int, seen: Array, count_rad: float, last: bool) -> bool:
+        """False if it is too early to tell. Raises if it is clearly wrong, or stays unclear."""
+        answers, cleaned = self._answers[:, sensor, :, motor], self._cleaners[:, sensor] @ seen
+        power = (answers * answers).sum(1) + 1e-300
+        gains = (answers * cleaned).sum(1) / power
+        left = np.maximum((cleaned * cleaned).sum(1) - gains * gains * power, 0.0)
+        errors = np.sqrt((left / (self._freedom[:, sensor] - 1) + count_rad**2 / 12) / power)
+        alike = (abs(gains) > CLEAR * errors) & (left <= 9 * left.min() + count_rad**2)
+        low, high = gains - 2 * errors, gains + 2 * errors
+        plausible = (high > 1 / GAIN_TOLERANCE) & (low < GAIN_TOLERANCE)
+        is_sure = gains > (CLEAR if last else 3 * CLEAR) * errors
+        if (plausible & is_sure).any() and (gains[alike] > 0).all():
+            return True
+        sensors, motors = self._telling.shape
+        encoder, drive = named("encoder", sensor, sensors), named("motor", motor, motors)
+        culprit = f"{encoder} or {drive}"
+        # At the quieter levels, friction or a dead band may hide a sound rig.
+        if alike.any() and (gains[alike] < 0).all():
+            raise causes.reversed_sign(culprit)
+        if alike.any() and not plausible.any() and (last or gains[alike].min() > 1):
+            gain = float(gains[np.where(alike, left, np.inf).argmin()])
+            raise causes.scale_error(culprit, gains[alike].min(), gain, gains[alike].max())
+        if last and not plausible.any():
+            raise causes.dead(encoder, drive, culprit, self._level_nm[motor])
+        if last:
+            raise causes.unclear(encoder)
+        return False
+
+    def _cleaners_of(self, rig: StateSpace) -> list[Array]:
+        rows = [rig.c]
+        for _ in self._shape[1:]:
+            rows.append(rows[-1] @ rig.a)
+        cleaners = []
+        for free in blocked(np.array(rows), self._point_ticks).swapaxes(0, 1):
+            free = np.column_stack([free, np.ones(len(free))])  # and an offset
+            basis = scipy.linalg.orth(free / (np.linalg.norm(free, axis=0) + 1e-300), rcond=1e-4)
+            basis = basis[:, : len(free) // 2]
+            cleaners.append(np.eye(len(free)) - basis @ basis.T)
+        return cleaners

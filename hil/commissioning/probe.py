@@ -1,0 +1,157 @@
+"""Probing a rig with no model: a small torque cap, a tight angle trip and a tiny start."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from operator import le
+from typing import Any
+
+import numpy as np
+
+from hil.controllers.linear import Controller
+from hil.design.design import within
+from hil.design.guard import plain_guard
+from hil.runtime.episode import Ticks
+from hil.runtime.loop import Loop
+from hil_bridge.backend import Backend
+from hil_safety.faults import Fault, RigError
+from hil_safety.lanes import Array
+from hil_safety.limits import Limits
+
+TORQUE_SHARE = 0.2  # of the torque limit: the cap on the excitation
+TRIP_SHARE = 0.2  # of the angle limit: this far beyond where it began, the excitation is cut
+GOAL_SHARE = 0.25  # of the trip: the motion at which an excitation is loud enough
+FIRST_LEVEL = 4.0**-4  # of the cap
+GROWTH = 4.0  # the most from one level to the next
+_CHUNK_TICKS = 64  # between looks at the trip; the torque itself is cut within the tick
+
+
+class Probe:
+    """Within `armed`, call `listen` and then `play`. The rig's clock runs on between them.
+
+    The trip only cuts the excitation, and latches nothing. A stabilising `controller` keeps the
+    full torque, but is cut too if the angle goes twice as far, and that raises `RigError`.
+    """
+
+    def __init__(
+        self, backend: Backend, limits: Limits, controller: Controller | None = None
+    ) -> None:
+        limits = within(limits, backend.info)
+        counts = np.array(backend.info.nm_per_count)
+        self.cap_nm = np.ceil(TORQUE_SHARE * np.array(limits.torque_nm) / counts) * counts
+        self.trip_rad = TRIP_SHARE * np.array(limits.angle_rad)
+        if controller is None:
+            limits = dataclasses.replace(limits, torque_nm=tuple(self.cap_nm.tolist()))
+        self.loop = Loop(backend, plain_guard(limits, backend.info.period_s), limits)
+        self._player = _Player(controller, np.array(limits.angle_rad), len(counts))
+        self._home_rad = np.zeros(len(self.trip_rad))
+
+    @contextlib.contextmanager
+    def armed(self, most_ticks: int) -> Iterator[None]:
+        """Ctrl-C disarms at once, as the motion is small, and raises `KeyboardInterrupt`."""
+        self._player.excitation_nm = np.zeros((most_ticks, len(self.cap_nm)))
+        self.heard_rad = self._home_rad + np.inf, self._home_rad - np.inf  # lowest and highest
+        try:
+            with self.loop.armed(self._player, most_ticks):
+                yield
+        except RigError as error:
+            if error.fault is not Fault.ANGLE_LIMIT:
+                raise
+            hint = "if the arm is not really that far out, the encoder's zero or scale is wrong"
+            raise RigError(error.fault, hint) from None
+
+    def listen(self, ticks: int) -> Array:
+        """The angles with no excitation. The trip is set around them, so the arm may ring."""
+        self._player.open_band()
+        angles = self._run(ticks)
+        low_rad, high_rad = self.heard_rad
+        self.heard_rad = np.minimum(low_rad, angles.min(0)), np.maximum(high_rad, angles.max(0))
+        self._margin_rad = self._player.set_band(*self.heard_rad)
+        return angles
+
+    def reached(self, angles_rad: Array) -> float:
+        """How far these angles went beyond all that `listen` has heard, where 1 is the trip."""
+        low_rad, high_rad = self.heard_rad
+        beyond_rad = np.maximum(angles_rad.max(0) - high_rad, low_rad - angles_rad.min(0))
+        return float(np.max(beyond_rad / (self._margin_rad + 1e-300)))
+
+    def play(self, torque_nm: Array) -> Array:
+        """Add these torques, a row for each tick, within the cap. Gives the angles."""
+        first = self.loop.elapsed_ticks
+        room = self._player.excitation_nm[first : first + len(torque_nm)]
+        np.clip(torque_nm, -self.cap_nm, self.cap_nm, out=room)
+        return self._run(len(torque_nm))
+
+    @property
+    def tripped(self) -> bool:
+        """If so, the last `play` ended early, and nothing is added until the next `listen`."""
+        return self._player.tripped
+
+    def recorded(self) -> tuple[Ticks, Array]:
+        """This arming's ticks, and the excitation in each."""
+        return self.loop.recorded(), self._player.excitation_nm[: self.loop.elapsed_ticks].copy()
+
+    def _run(self, ticks: int) -> Array:
+        loop, player, done = self.loop, self._player, 0
+        while done < ticks:
+            chunk = min(_CHUNK_TICKS, ticks - done)
+            if not loop.run(chunk, self._home_rad.tolist(), first_tick=None):
+                raise KeyboardInterrupt
+            done += chunk
+            if player.ran_away:
+                raise RigError(
+                    Fault.PREFLIGHT, "the angle ran away under the stabilising controller"
+                )
+            if player.tripped:
+                player.excitation_nm[loop.elapsed_ticks :] = 0.0
+                break
+        angles_rad: Array = loop.last_angle_counts(done) * loop.rad_per_count
+        return angles_rad
+
+
+class _Player:
+    """The controller that the loop sees: the excitation, the stabiliser and the trip."""
+
+    def __init__(self, stabiliser: Controller | None, limit_rad: Array, motors: int) -> None:
+        self._stabiliser, self._limit_rad = stabiliser, limit_rad
+        self.excitation_nm = np.zeros((0, motors))
+
+    def reset(self) -> None:
+        self._tick, self.tripped, self.ran_away = 0, False, False
+        self._band = self._around(0.0, 0.0, 1.0)
+        self._outer = self._around(0.0, 0.0, np.inf)
+        if self._stabiliser:
+            self._stabiliser.reset()
+
+    def open_band(self) -> None:
+        self.tripped, self._band = False, self._around(0.0, 0.0, np.inf)
+
+    def set_band(self, low_rad: Array, high_rad: Array) -> Array:
+        """Gives the margin, which is less for an arm that is near its limit."""
+        self._band = self._around(low_rad, high_rad, 1.0)
+        return self._band[1] - high_rad
+
+    def step(self, reference_rad: Array, angle_rad: Array, applied_nm: Array) -> Any:
+        angles, added_nm = angle_rad.tolist(), self.excitation_nm[self._tick]
+        if self._tick == 0:  # a stabiliser brings the arm from wherever it is to home
+            self._outer = self._around(np.minimum(angle_rad, 0), np.maximum(angle_rad, 0), 2.0)
+        self._tick += 1
+        if self.tripped or not _inside(angles, *self._band):
+            self.tripped, added_nm[:] = True, 0.0
+        if self._stabiliser is None:
+            return added_nm
+        if self.ran_away or not _inside(angles, *self._outer):
+            self.ran_away = True
+            return 0.0
+        return added_nm + self._stabiliser.step(reference_rad, angle_rad, applied_nm)
+
+    def _around(
+        self, low_rad: Array | float, high_rad: Array | float, trips: float
+    ) -> tuple[list[float], list[float]]:
+        headroom_rad = self._limit_rad - np.maximum(np.abs(low_rad), np.abs(high_rad))
+        margin_rad = trips * np.minimum(TRIP_SHARE * self._limit_rad, 0.4 * headroom_rad)
+        return (low_rad - margin_rad).tolist(), (high_rad + margin_rad).tolist()
+
+
+def _inside(angles: list[float], low: list[float], high: list[float]) -> bool:
+    return all(map(le, low, angles)) and all(map(le, angles, high))

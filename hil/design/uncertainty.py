@@ -1,0 +1,99 @@
+"""The set of rigs that a task's [model] and [uncertainty] allow."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hil.lti.system import StateSpace
+from hil.tasks import Task
+from hil.tasks.models import ArmModel, Model, Uncertainty
+from hil.tasks.objective import even_steps
+from hil_safety.lanes import Array
+
+INNER_SAMPLES = 128
+_SCALARS = ("spring", "youngs_modulus", "inertia", "tip_mass_kg", "gain", "delay_ticks")
+
+
+class Variation(NamedTuple):
+    """How one rig differs from the model."""
+
+    changes: dict[str, Any]  # to keys of [model]
+    gain: float
+    delay_ticks: int
+
+
+class RigSet:
+    """A rig is a point in the unit cube, with an axis for each thing that is uncertain."""
+
+    def __init__(self, task: Task) -> None:
+        self.model: Model = task.needs_model()
+        self.period_s = task.period_s
+        self.uncertainty = task.uncertainty or Uncertainty()
+        self.scalars = [name for name in _SCALARS if getattr(self.uncertainty, name)]
+        self.dimensions = len(self.scalars) + len(self.uncertainty.extremes)
+
+    def variation(self, point: Sequence[float]) -> Variation:
+        model, doubts = self.model, self.uncertainty
+        place = dict(zip(self.scalars, point, strict=False))
+
+        def factor(name: str) -> float:
+            return float(1 + getattr(doubts, name) * (2 * place.get(name, 0.5) - 1))
+
+        changes: dict[str, Any] = {}
+        if isinstance(model, ArmModel):
+            beam = model.density_kg_per_m * model.length_m**3 / 3
+            changes = {
+                "spring_nm_per_rad": model.spring_nm_per_rad * factor("spring"),
+                "youngs_modulus_pa": model.youngs_modulus_pa * factor("youngs_modulus"),
+                "inertia_kg_m2": beam + (model.inertia_kg_m2 - beam) * factor("inertia"),
+                "tip_mass_kg": model.tip_mass_kg + doubts.tip_mass_kg * place.get("tip_mass_kg", 0),
+            }
+        elif doubts.extremes:
+            shares = np.array(point[len(self.scalars) :]) ** len(doubts.extremes)
+            shares /= max(1.0, shares.sum())
+            for key, own in zip("abcd", model.matrices, strict=True):
+                ends = [np.array(getattr(end, key) or own) - own for end in doubts.extremes]
+                changes[key] = (own + np.tensordot(shares, ends, 1)).tolist()
+        delay = int(place.get("delay_ticks", 0) * (doubts.delay_ticks + 1))
+        return Variation(changes, factor("gain"), min(delay, doubts.delay_ticks))
+
+    def plant(self, point: Sequence[float]) -> StateSpace:
+        changes, gain, delay_ticks = self.variation(point)
+        plant = self.model.model_copy(update=changes).plant(self.period_s)
+        return with_gain(plant, gain).delayed(delay_ticks)
+
+    def corner_points(self) -> list[tuple[float, ...]]:
+        extremes = len(self.uncertainty.extremes)
+        blends = np.eye(extremes + 1)[:, 1:].tolist()
+        ends = itertools.product((0.0, 1.0), repeat=len(self.scalars))
+        return [(*scalars, *blend) for scalars in ends for blend in blends]
+
+    @functools.cached_property
+    def corners(self) -> list[StateSpace]:
+        return [self.plant(point) for point in self.corner_points()]
+
+    @functools.cached_property
+    def samples(self) -> list[StateSpace]:
+        """The corners, and rigs spread evenly between them."""
+        if not self.dimensions:
+            return self.corners
+        points = (0.5 + np.outer(np.arange(INNER_SAMPLES), even_steps(self.dimensions))) % 1
+        return self.corners + [self.plant(point) for point in points.tolist()]
+
+    def unmodelled(self, frequencies: Array) -> tuple[Array, Array]:
+        """The additive and the inverse bound at these frequencies, in radians a tick."""
+        doubts = self.uncertainty
+        if not doubts.frequency_rad_per_s:
+            return np.zeros(len(frequencies)), np.zeros(len(frequencies))
+        above = np.searchsorted(doubts.frequency_rad_per_s, frequencies / self.period_s)
+        neighbours = np.clip([above - 1, above], 0, len(doubts.additive) - 1)
+        additive, inverse = np.array([doubts.additive, doubts.inverse])[:, neighbours].max(axis=1)
+        return additive, inverse
+
+
+def with_gain(plant: StateSpace, gain: float) -> StateSpace:
+    return dataclasses.replace(plant, b=gain * plant.b, d=gain * plant.d)

@@ -1,0 +1,1 @@
+"""What users start: learning, running, identifying, sweeps and the study."""

@@ -1,0 +1,1 @@
+"""Learners: they propose parameters, and are told what came of them."""

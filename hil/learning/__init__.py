@@ -1,1 +1,0 @@
-"""Learners, and the loop that teaches them."""

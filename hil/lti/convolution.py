@@ -1,0 +1,32 @@
+"""Causal filtering of whole episodes as products of spectra.
+
+The transform is taken on a circle just outside the unit one. What would wrap around is then
+negligible, even for a system that rings for ever or integrates.
+"""
+
+import numpy as np
+import scipy.fft
+
+from hil.lti.system import Complex
+from hil_safety.lanes import Array
+
+WRAP_AROUND = 1e-7
+
+
+class Convolution:
+    """Time or frequency is the last axis."""
+
+    def __init__(self, ticks: int) -> None:
+        self.ticks = ticks
+        self._length = 2 * scipy.fft.next_fast_len(ticks, real=True)
+        radius = WRAP_AROUND ** (-1 / self._length)
+        self._growth = radius ** np.arange(ticks)
+        self.frequencies = np.linspace(0, np.pi, self._length // 2 + 1)
+        self.z: Complex = radius * np.exp(1j * self.frequencies)
+        self.step: Complex = self.z / (self.z - 1)
+
+    def of(self, signal: Array) -> Complex:
+        return np.asarray(scipy.fft.rfft(signal / self._growth, self._length))
+
+    def to_time(self, spectrum: Complex) -> Array:
+        return np.asarray(scipy.fft.irfft(spectrum, self._length)[..., : self.ticks] * self._growth)

@@ -1,0 +1,108 @@
+"""A discrete linear system, as a description with no state."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import NDArray
+
+from hil_safety.lanes import Array
+
+Complex = NDArray[np.complexfloating]
+
+
+@dataclass(frozen=True, eq=False)
+class StateSpace:
+    """x' = a x + b u and y = c x + d u, where u acts from one tick to the next."""
+
+    a: Array
+    b: Array
+    c: Array
+    d: Array
+    period_s: float
+
+    @classmethod
+    def from_continuous(
+        cls, a: Array, b: Array, c: Array, d: Array, period_s: float
+    ) -> "StateSpace":
+        """Discretise with a zero-order hold."""
+        states, inputs = b.shape
+        held = scipy.linalg.expm(
+            np.block([[a, b], [np.zeros((inputs, states + inputs))]]) * period_s
+        )
+        return cls(held[:states, :states], held[:states, states:], c, d, period_s)
+
+    @property
+    def states(self) -> int:
+        return len(self.a)
+
+    @property
+    def inputs(self) -> int:
+        return int(self.b.shape[1])
+
+    @property
+    def outputs(self) -> int:
+        return len(self.c)
+
+    @property
+    def poles(self) -> Complex:
+        return np.linalg.eigvals(self.a).astype(complex)
+
+    @property
+    def radius(self) -> float:
+        """The largest pole's magnitude: under 1 if stable, and infinite if not a number."""
+        if not np.isfinite(self.a).all():
+            return np.inf
+        return float(np.abs(self.poles).max(initial=0.0))
+
+    def part(self, outputs: slice, inputs: slice = slice(None)) -> "StateSpace":
+        d = self.d[outputs, inputs]
+        return StateSpace(self.a, self.b[:, inputs], self.c[outputs], d, self.period_s)
+
+    def delayed(self, ticks: int) -> "StateSpace":
+        """The same system with its input arriving `ticks` later."""
+        if not ticks:
+            return self
+        states, inputs = self.b.shape
+        a = scipy.linalg.block_diag(self.a, np.eye(ticks * inputs, k=inputs))
+        a[:states, states : states + inputs] = self.b
+        b = np.eye(len(a), inputs, k=inputs - len(a))
+        c = np.hstack([self.c, self.d, np.zeros((self.outputs, (ticks - 1) * inputs))])
+        return StateSpace(a, b, c, np.zeros_like(self.d), self.period_s)
+
+    def response(self, z: Complex) -> Complex:
+        """The transfer matrix at each `z`, with shape (len(z), outputs, inputs)."""
+        if not self.states:
+            return np.tile(self.d.astype(complex), (len(z), 1, 1))
+        # Back-substitution on the Schur form is stable even where poles repeat.
+        balanced, (scale, _) = scipy.linalg.matrix_balance(self.a, permute=False, separate=True)
+        upper, basis = scipy.linalg.schur(balanced, output="complex")
+        drive = basis.conj().T @ (self.b / scale[:, None])
+        state = np.empty((self.states, self.inputs * len(z)), complex)
+        for row in reversed(range(self.states)):
+            coupled = (upper[row, row + 1 :] @ state[row + 1 :]).reshape(self.inputs, len(z))
+            state[row] = ((drive[row, :, None] + coupled) / (z - upper[row, row])).ravel()
+        seen = ((self.c * scale) @ basis @ state).reshape(self.outputs, self.inputs, len(z))
+        return np.asarray(seen.transpose(2, 0, 1) + self.d)
+
+    def impulse_response(self, ticks: int) -> Array:
+        """The outputs after a unit input at tick 0, with shape (ticks, outputs, inputs)."""
+        states, power = self.b[None], self.a
+        while len(states) < ticks:
+            states, power = np.concatenate([states, power @ states]), power @ power
+        return np.concatenate([self.d[None], self.c @ states[: ticks - 1]])
+
+    def modal(self) -> "StateSpace":
+        """The same system in 2 by 2 blocks, which step in O(n); itself if poles nearly repeat."""
+        balanced, (scale, _) = scipy.linalg.matrix_balance(self.a, permute=False, separate=True)
+        poles, vectors = np.linalg.eig(balanced)
+        if np.linalg.cond(vectors) > 1e5:
+            return self
+        pairs, real = np.flatnonzero(poles.imag > 0), np.flatnonzero(poles.imag == 0)
+        columns = [part for i in pairs for part in (vectors[:, i].real, vectors[:, i].imag)]
+        basis = scale[:, None] * np.column_stack([*columns, *vectors[:, real].real.T])
+        blocks = [[[p.real, p.imag], [-p.imag, p.real]] for p in poles[pairs]]
+        spare = len(real) % 2  # an idle state fills the last block
+        a = scipy.linalg.block_diag(*blocks, np.diag([*poles[real].real, *[0.0] * spare]))
+        b = np.pad(np.linalg.solve(basis, self.b), ((0, spare), (0, 0)))
+        return StateSpace(a, b, np.pad(self.c @ basis, ((0, 0), (0, spare))), self.d, self.period_s)

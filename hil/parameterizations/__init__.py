@@ -1,0 +1,1 @@
+"""Maps from a vector of parameters to a controller."""

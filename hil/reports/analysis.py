@@ -1,0 +1,81 @@
+"""What a report works out from a run, beyond what is on record."""
+
+import collections
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from hil.lti.frequency import GRID, around, gain
+from hil.lti.interconnect import closed_loop
+from hil.lti.system import StateSpace
+from hil.records.frames import Kind
+from hil.records.run import Run
+from hil.runtime.episode import Episode
+from hil_safety.lanes import Array
+
+
+class DiskMargins(NamedTuple):
+    """Of a stable loop, broken at the sensors."""
+
+    hertz: Array
+    sensitivity: Array  # the largest singular value of S
+    complementary: Array  # and of T = I - S
+    disk: float  # 1 / max |S - I/2|: the balanced disk margin
+
+    @property
+    def gain_db(self) -> float:
+        """The gain may rise or fall by this much."""
+        return 20 * math.log10((2 + self.disk) / (2 - self.disk)) if self.disk < 2 else math.inf
+
+    @property
+    def phase_deg(self) -> float:
+        return math.degrees(2 * math.atan(self.disk / 2))
+
+
+def margins(rig: StateSpace, controller: StateSpace) -> DiskMargins | None:
+    """None if the loop is unstable, as its frequency response then means nothing."""
+    loop, sensors = closed_loop(rig, controller), rig.outputs
+    poles = loop.poles
+    if not np.abs(poles).max() < 1:
+        return None
+    frequencies = np.unique(np.r_[GRID[1:], around(poles)])
+    frequencies = frequencies[frequencies > 0]
+    noise = slice(-sensors, None)
+    seen = StateSpace(
+        loop.a, loop.b[:, noise], loop.c[:sensors], loop.d[:sensors, noise], rig.period_s
+    )
+    s, identity = seen.response(np.exp(1j * frequencies)), np.eye(sensors)
+    disk = 1 / float(gain(s - identity / 2).max())
+    return DiskMargins(frequencies / (math.tau * rig.period_s), gain(s), gain(identity - s), disk)
+
+
+def modelled_rad(run: Run, episode: Episode) -> Array:
+    """The angles that [model] gives from rest, under the episode's controller and torque limit.
+
+    A controller that is the user's code is not on record, so the applied torque stands in for it.
+    """
+    model, controller, ticks = run.task.plant(), run.stored_controller(episode.index), episode.run
+    target, limit = np.array(episode.ball.target_rad), np.array(run.session["limits"]["torque_nm"])
+    step = np.block([[model.a, model.b], [model.c, model.d]])
+    now, angles = np.zeros(model.states + model.inputs), np.empty_like(ticks.angle_rad)
+    state, applied = now[: model.states], now[model.states :]
+    if controller:
+        controller.reset()
+    with np.errstate(all="ignore"):
+        for tick, torque in enumerate(ticks.applied_nm):
+            after = step @ now
+            state[:], angles[tick] = after[: model.states], after[model.states :]
+            if controller:
+                torque = controller.step(target, angles[tick], applied)
+            applied[:] = np.minimum(np.maximum(torque, -limit), limit)
+    return angles
+
+
+def terms(run: Run) -> dict[str, Array]:
+    """Each term of the task's cost by episode; NaN where an episode has none."""
+    table: dict[str, Array] = collections.defaultdict(lambda: np.full(len(run), np.nan))
+    for index, entry in enumerate(run.frames.each(Kind.COST)):
+        for name, value in entry["terms"].items():
+            table[name][index] = value
+    return dict(table)

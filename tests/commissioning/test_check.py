@@ -1,0 +1,196 @@
+import json
+import math
+
+import numpy as np
+import pytest
+
+import hil
+from hil.cli import main
+from hil_safety.faults import Fault
+from tests.commissioning.miswired import PLANTS, Miswired, plant_task
+
+RINGING = 0.25, 150  # a push that leaves `lab` swinging by 1.1 rad
+
+
+def task_of(name, **tables):
+    return plant_task(*PLANTS[name], **tables) if name in PLANTS else hil.load_task(name, **tables)
+
+
+def without_model(task):
+    limits = {"torque_nm": [*task.limits.torque_nm], "angle_rad": [*task.limits.angle_rad]}
+    return hil.load_task({"period_s": task.period_s, "limits": limits})
+
+
+def share_of_limit(rig, task):
+    return (np.abs(rig.true_angles) / task.limits.angle_rad).max()
+
+
+def failure(task, rig, **options):
+    with pytest.raises(hil.RigError) as caught:
+        hil.check(task, backend=rig, **options)
+    return caught.value
+
+
+@pytest.mark.parametrize("name", ["lab", *PLANTS])
+def test_a_sound_rig_passes_with_little_motion_and_is_left_at_home(name):
+    task = task_of(name)
+    rig = Miswired(task)
+    report = hil.check(task, backend=rig)
+    assert report.gain == pytest.approx([1] * task.shape[0], abs=0.15)
+    assert share_of_limit(rig, task) < 0.1
+    assert (np.abs(rig.true_angles[-1]) < 0.003 * np.array(task.limits.angle_rad)).all()
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [
+        {"spring_nm_per_rad": 575.0, "youngs_modulus_pa": 3.45e9, "tip_mass_kg": 0.0},
+        {"spring_nm_per_rad": 425.0, "youngs_modulus_pa": 2.55e9, "delay_ticks": 3},
+        {"coulomb_nm": 7.0, "stiction_nm": 10.0},
+        {"coulomb_nm": 17.0, "stiction_nm": 25.0},
+        {"angle_noise_rad": 3e-3},
+        {"angle_resolution_rad": math.tau / 1024},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("push", [(0, 0), RINGING], ids=["still", "ringing"])
+def test_no_false_alarm(truth, push):
+    task = task_of("lab", simulation=truth)
+    rig = Miswired(task)
+    rig.push(*push)
+    assert hil.check(task, backend=rig).gain[0] == pytest.approx(1, abs=0.45)
+    assert share_of_limit(rig, task) < 1
+
+
+def test_a_slow_noisy_arm_gets_longer_pulses():
+    task = task_of("paper-soft", simulation={"angle_noise_rad": 3e-3})
+    assert hil.check(task, backend=Miswired(task)).gain[0] == pytest.approx(1, abs=0.35)
+
+
+def test_heavy_friction_is_noted_and_not_taken_for_a_gear():
+    truth = {"coulomb_nm": 56.0, "stiction_nm": 80.0}
+    task = task_of("lab", simulation=truth, limits={"settled_rad": 0.01})
+    assert "friction" in hil.check(task, backend=Miswired(task)).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("wiring", "words"),
+    [
+        ({"sensor": -1}, "reversed"),
+        ({"sensor": 0}, "dead"),
+        ({"motor": 0}, "dead"),
+        ({"sensor": math.degrees(1)}, "degrees were taken for radians"),
+        ({"sensor": 1 / math.tau}, "turns were taken for radians"),
+        ({"sensor": 2}, "gear ratio"),
+        ({"sensor": 1 / 20}, "gear ratio"),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("name", ["lab", "pendulum"])
+def test_a_mistake_is_named_while_the_motion_is_small(name, wiring, words):
+    task = task_of(name)
+    rig = Miswired(task, **wiring)
+    assert words in str(failure(task, rig))
+    assert share_of_limit(rig, task) < 0.25
+
+
+@pytest.mark.parametrize("name", ["lab", "pendulum", "free mass"])
+def test_a_reversed_encoder_never_meets_the_damper(name):
+    task = task_of(name)
+    rig = Miswired(task, sensor=-1)
+    assert "reversed" in str(failure(task, rig))
+    # Pulses take a few values; feedback on a noisy angle would take a great many.
+    assert len(np.unique(rig.commands)) < 16
+
+
+def test_degrees_that_read_past_the_limit_at_once_get_a_hint():
+    task = task_of("lab")
+    rig = Miswired(task, sensor=math.degrees(1))
+    rig.push(0.02, 150)
+    assert "zero or scale is wrong" in str(failure(task, rig))
+
+
+def test_a_reversed_encoder_is_found_on_a_ringing_arm():
+    task = task_of("lab")
+    rig = Miswired(task, sensor=-1)
+    rig.push(*RINGING)
+    assert "reversed" in str(failure(task, rig))
+
+
+@pytest.mark.parametrize(
+    ("wiring", "words"),
+    [
+        ({"sensor": [1, -1]}, "so encoder 2 is reversed"),
+        ({"motor": [-1, 1]}, "so motor 1 is reversed"),
+        ({"sensor": [0, 1]}, "so encoder 1 is dead"),
+        ({"motor": [1, 0]}, "so motor 2 is dead"),
+        ({"sensor": [1, 10]}, "so encoder 2 has a scale error"),
+    ],
+    ids=str,
+)
+def test_coupled_axes_tell_which_part_it_is(wiring, words):
+    task = task_of("two axes")
+    assert words in str(failure(task, Miswired(task, **wiring)))
+
+
+def test_a_first_mode_a_third_too_low_passes_or_is_not_the_model():
+    soft = task_of("lab", simulation={"spring_nm_per_rad": 222.0})
+    assert hil.check(soft, backend=Miswired(soft)).gain[0] > 0
+    heavy = task_of("lab", simulation={"inertia_kg_m2": 2.25})
+    assert failure(heavy, Miswired(heavy)).fault is Fault.WRONG_MODEL
+
+
+@pytest.mark.parametrize("name", ["lab", "two axes"])
+def test_with_no_model_life_and_direction_are_still_checked(name):
+    task = task_of(name)
+    bare = without_model(task)
+    assert "scales were not checked" in hil.check(bare, backend=Miswired(task)).notes[0]
+    assert "reversed" in str(failure(bare, Miswired(task, sensor=-1)))
+    blind = Miswired(task, sensor=0)
+    assert "dead" in str(failure(bare, blind))
+    assert share_of_limit(blind, task) < 0.25
+
+
+def test_with_no_model_a_wide_swing_is_not_pushed_past_the_limit():
+    task = task_of("lab")
+    rig = Miswired(task)
+    rig.push(0.29, 150)
+    hil.check(without_model(task), backend=rig)
+    assert 0.85 < share_of_limit(rig, task) < 1
+
+
+class Holding:
+    """A PD controller for the pendulum."""
+
+    def reset(self):
+        self.last = None
+
+    def step(self, reference_rad, angle_rad, applied_nm):
+        speed = 0.0 if self.last is None else (angle_rad - self.last) / 0.002
+        self.last = angle_rad
+        return -6.0 * angle_rad - 0.5 * speed
+
+
+def test_with_no_model_the_users_controller_holds_an_unstable_rig():
+    task = task_of("pendulum")
+    rig, bare = Miswired(task), without_model(task)
+    hil.check(bare, backend=rig, controller=Holding())
+    assert share_of_limit(rig, task) < 0.3
+    assert "ran away" in str(failure(bare, Miswired(task, sensor=-1), controller=Holding()))
+
+
+def test_learning_does_not_start_on_a_reversed_encoder(tmp_path):
+    task = task_of("lab")
+    with pytest.raises(hil.RigError, match="reversed"):
+        hil.learn(task, backend=Miswired(task, sensor=-1), learner="reinforce", out=tmp_path / "r")
+    assert not (tmp_path / "r").exists()
+
+
+def test_the_command_line(capsys, monkeypatch):
+    assert main(["check", "lab", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["passed"] is True
+    monkeypatch.setattr("hil.plugins.load", lambda _: Miswired(task_of("lab"), sensor=-1))
+    assert main(["check", "lab", "--backend", "my:rig", "--json"]) == 1
+    printed = capsys.readouterr()
+    assert "reversed" in json.loads(printed.out)["error"]
+    assert printed.err.count("\n") == 1
