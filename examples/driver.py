@@ -42,7 +42,10 @@ class ArmDriver:
         self.card = Card()
 
     def write(self, torque_counts: Sequence[int]) -> None:
-        """A positive torque must make the angle grow."""
+        """A positive torque must make the angle grow.
+
+        If a call blocks, another thread calls this with zero, so share no lock with `read`.
+        """
         self.card.output = torque_counts[0]
 
     def read(self) -> list[int]:
@@ -53,4 +56,4 @@ class ArmDriver:
         return not self.card.stop_circuit_closed
 
     def close(self) -> None:
-        """Optional: called last, after zero has been written."""
+        """Optional: called last, after zero has been written, or has failed to be."""

@@ -36,7 +36,7 @@ class Device:
         self.angles = [0] * self._sensors
         self._angle_limits = list(info.angle_limit_counts)
         self._torque_limits = list(info.torque_limit_counts)
-        self._watchdog_ticks = info.watchdog_ticks
+        self.watchdog_ticks = info.watchdog_ticks
         self._enter(State.DISARMED)
 
     def _enter(self, state: State, fault: Fault = Fault.NONE) -> None:
@@ -49,7 +49,7 @@ class Device:
         # An arming stands for a fresh command of zero, so that tick 0 is not late.
         self.pending = self.torque if state is State.ARMED else None
         self._round_trip_us = 0
-        self._late_ticks = 0
+        self.late_ticks = 0
         self._unreported = state is State.FAULTED
 
     def trip(self, fault: Fault) -> None:
@@ -64,11 +64,11 @@ class Device:
             self.episode_tick = (self.episode_tick + 1) & INT32_MAX
         if self.pending is not None:
             self.torque, self.pending = self.pending, None
-            self._late_ticks = 0
+            self.late_ticks = 0
         elif self.state is State.ARMED:
             self._round_trip_us = LATE
-            self._late_ticks += 1
-            if self._late_ticks >= self._watchdog_ticks:
+            self.late_ticks += 1
+            if self.late_ticks >= self.watchdog_ticks:
                 self.trip(Fault.WATCHDOG)
         return self.torque
 
@@ -138,7 +138,7 @@ class Device:
             return False
         if min(watchdog_ticks, *limits) < 1:
             return False
-        self._watchdog_ticks = min(watchdog_ticks, self.info.watchdog_ticks)
+        self.watchdog_ticks = min(watchdog_ticks, self.info.watchdog_ticks)
         angles, torques = limits[: self._sensors], limits[self._sensors :]
         self._angle_limits = list(map(min, angles, self.info.angle_limit_counts))
         self._torque_limits = list(map(min, torques, self.info.torque_limit_counts))

@@ -1,5 +1,6 @@
 """A rig at the other end of a serial line or a ZeroMQ socket."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -16,10 +17,14 @@ from hil_bridge.transports import Transport, dial
 from hil_safety.faults import Fault, RigError
 from hil_safety.limits import Limits
 
+log = logging.getLogger(__name__)
+
 RECOVERY_WINDOW_S = 2.0  # from the rig's timeout; after a longer gap only the operator clears
 SILENCE_S = 0.5  # past the rig's own timeout, before the link counts as lost
 _LOCKSTEP_SILENCE_S = 10.0  # nothing moves meanwhile, so a slow rig may take its time
 _QUERY = pack([Kind.QUERY, UNASKED])
+# A rig that is only cut off zeroes by itself, but from here it looks the same as one that hangs.
+_IF_IT_HANGS = "; if the rig hangs, ITS MOTOR MAY STILL BE ON"
 
 
 def connect(address: str, keys: Path | None = None) -> "Link":
@@ -38,20 +43,28 @@ def connect(address: str, keys: Path | None = None) -> "Link":
 
 def stop(address: str, keys: Path | None = None) -> Status:
     """Latch a rig at its safe output, even while another host owns it."""
-    with closing(dial(address, keys, exclusive=False)) as transport, _naming(address, transport):
-        return ask_status(transport, Kind.STOP, timeout_s=transport.boot_s)
+    transport = dial(address, keys, exclusive=False)
+    with closing(transport), _naming(address, transport, _IF_IT_HANGS):
+        return _at_zero(ask_status(transport, Kind.STOP, timeout_s=transport.boot_s))
+
+
+def _at_zero(status: Status) -> Status:
+    if status.fault is Fault.NOT_ZEROED:
+        raise RigError(status.fault)
+    return status
 
 
 @contextmanager
-def _naming(address: str, transport: Transport) -> Iterator[None]:
+def _naming(address: str, transport: Transport, warning: str = "") -> Iterator[None]:
     """Add to a first silence what else could be behind it."""
     try:
         yield
     except RigError as error:
         if error.fault is not Fault.LINK_LOST:
             raise
-        hint = f"at {transport.baud} baud" if transport.baud else "(wrong keys look the same)"
-        raise RigError(error.fault, f"{error.detail} on {address} {hint}") from None
+        strangers = "(wrong keys, or another user's rig, look the same)"
+        hint = f"at {transport.baud} baud" if transport.baud else strangers
+        raise RigError(error.fault, f"{error.detail} on {address} {hint}{warning}") from None
 
 
 class Link:
@@ -119,7 +132,7 @@ class Link:
             self._transport.send(arming.request)
             return self._await_sample(arming, reminder=arming.request)
         except RigError:
-            self.disarm()
+            self._disarm()
             raise
 
     def exchange(self, torque_counts: Sequence[int], episode_tick: int) -> Sample:
@@ -133,7 +146,7 @@ class Link:
             payload = transport.receive()
             return (payload and arming.accept(payload)) or self._await_sample(arming, _QUERY)
         except RigError:
-            self.disarm()
+            self._disarm()
             raise
 
     def _await_sample(self, arming: Arming, reminder: bytes) -> Sample:
@@ -151,18 +164,28 @@ class Link:
                 self._transport.send(reminder)
                 remind_at = now + REPEAT_S
                 reminders -= 1
-        raise RigError(Fault.LINK_LOST, f"no sample in {silence_s:.2g} s")
+        raise RigError(Fault.LINK_LOST, f"no sample in {silence_s:.2g} s{_IF_IT_HANGS}")
 
     def disarm(self) -> None:
+        try:
+            self._disarm()
+        except RigError as error:  # this must not raise, and may be the run's last word
+            log.error("%s", error)
+
+    def _disarm(self) -> None:
+        """Raises only if the rig says that it could not write zero."""
         arming, self._arming = self._arming, None
         if arming is not None:
-            with suppress(RigError):  # then the watchdog does it
-                self._ask(Kind.DISARM, arming.epoch, timeout_s=4 * REPEAT_S)
+            try:
+                status = self._ask(Kind.DISARM, arming.epoch, timeout_s=4 * REPEAT_S)
+            except RigError:
+                return  # then the watchdog does it
+            _at_zero(status)
 
     def stop(self) -> None:
         """Latch the rig at its safe output, until `clear`."""
         self._arming = None
-        ask_status(self._transport, Kind.STOP)
+        _at_zero(ask_status(self._transport, Kind.STOP))
 
     def clear(self) -> Fault:
         """The operator's word that the rig is safe. Gives the fault that was latched."""
@@ -175,7 +198,9 @@ class Link:
         status = self._ask(Kind.CLEAR, faulted.epoch)
         # A cause that is still there, such as a pressed button, latches again on the next tick.
         deadline = monotonic() + self._info.period_s + TIMEOUT_S
-        while status.tick < 0 and not self._info.lockstep and monotonic() < deadline:
+        while status.tick < 0 and not (status.fault or self._info.lockstep):
+            if monotonic() > deadline:
+                break
             sleep(self._info.period_s)
             status = self.status()
         if status.fault:
@@ -208,8 +233,10 @@ class Link:
             try:
                 return self._ask(Kind.QUERY, timeout_s=SILENCE_S)
             except RigError as error:
-                if error.fault is Fault.REBOOT or monotonic() > deadline:
+                if error.fault is Fault.REBOOT:
                     raise
+                if monotonic() > deadline:
+                    raise RigError(error.fault, error.detail + _IF_IT_HANGS) from None
             if self.baud:  # ZeroMQ reconnects by itself
                 self._transport.close()
                 sleep(REPEAT_S)

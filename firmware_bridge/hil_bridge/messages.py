@@ -24,6 +24,7 @@ UNASKED = 0  # the tag of a status that answers no request
 ARM_HEAD = 4
 COMMAND_HEAD = 4
 SAMPLE_HEAD = 4
+FAULT_AT = 5  # in a status
 
 
 class Kind(IntEnum):

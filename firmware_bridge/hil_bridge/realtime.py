@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 HOST_PRIORITY = 40
 RIG_PRIORITY = 45  # both are below Linux's interrupt threads, which carry the link
+TICK_PRIORITY = RIG_PRIORITY - 1  # so that a driver that spins cannot starve the link or the zero
 NAP_S = 1e-4  # a core that idles for longer sleeps deeply, and wakes some 40 us later
 
 _PR_SET_TIMERSLACK, _PR_GET_TIMERSLACK = 29, 30

@@ -1,9 +1,9 @@
 """Serving a driver as a rig: the clock, the one owner, and a safe exit."""
 
-import signal
+import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
@@ -13,16 +13,17 @@ from hil_bridge.backend import RigInfo
 from hil_bridge.declaration import tighten, validate
 from hil_bridge.driver import DrivenDevice, Driver
 from hil_bridge.messages import INT32_MAX, Kind, State, pack, unpack
-from hil_bridge.realtime import RIG_PRIORITY, realtime
+from hil_bridge.overseer import Overseer
+from hil_bridge.realtime import TICK_PRIORITY, realtime
+from hil_bridge.sentinel import Sentinel
 from hil_bridge.trace import Trace
-from hil_safety.faults import InputError
+from hil_safety.faults import Fault, InputError, RigError
 from hil_safety.limits import Limits
 
 # In periods: the least from a late wake-up, and from a slow driver's sample, to the next tick.
 _SHORTEST_TICK, _SHORTEST_ANSWER = 0.8, 0.4
 _MAX_OVERDUE_MESSAGES = 32  # read after a deadline, so that a flood cannot stop the clock
 _SLIP_WINDOW_S, _MAX_SLIP = 1.0, 0.1  # real hardware faults if its clock loses this share
-_EXIT_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGBREAK")
 
 
 def _print_now(address: str) -> None:
@@ -42,30 +43,40 @@ def serve(
 ) -> None:
     """Serve until SIGTERM or Ctrl-C, or until `stopping` is set; then write zero.
 
-    `limits` tighten the driver's own. `on_ready` gets the address for hosts.
+    `limits` tighten the driver's own. `on_ready` gets the address for hosts. The driver is called
+    on this thread, so a signal that finds it blocked ends the whole process, with status 1.
     """
-    with ExitStack() as cleanup:
-        if stopping is None:
-            stopping = cleanup.enter_context(_set_by_signals())
+    with ExitStack() as held, ExitStack() as settings:
         if hasattr(driver, "close"):
-            cleanup.callback(driver.close)
+            held.callback(driver.close)
         info = _declare(driver, limits, lockstep)
-        listener = cleanup.enter_context(closing(transports.listen(listen, keys)))
+        listener = held.enter_context(closing(transports.listen(listen, keys)))
+        sentinel = None
+        if os.name == "posix" and not hasattr(driver, "advance"):  # a simulation has no motor
+            sentinel = held.enter_context(closing(Sentinel()))
         if not lockstep:
             # The trace's thread inherits this, so it cannot be held up with the GIL in hand.
-            cleanup.enter_context(realtime(RIG_PRIORITY))
+            settings.enter_context(realtime(TICK_PRIORITY))
         recorder = None
         if trace is not None:
             recorder = Trace(trace, len(info.rad_per_count), len(info.nm_per_count))
-            cleanup.callback(recorder.close)
+            held.callback(recorder.close)
         rig = DrivenDevice(driver, info, recorder)
-        cleanup.callback(rig.shut_down)
-        rig.begin_tick()
         server = Server(rig, listener)
-        if not lockstep:
-            server.tick()  # the first step of a simulation may be slow
-        on_ready(listener.address)
-        (server.run_in_lockstep if lockstep else server.run_free)(stopping.is_set)
+        overseer = Overseer(rig, server.answer, held.close, sentinel)
+        try:
+            # A driver's first calls may be slow, and only write zero, so they are not watched.
+            rig.begin_tick()
+            if not lockstep:
+                server.tick()
+            settings.enter_context(overseer.running(takes_signals=stopping is None))
+            on_ready(listener.address)
+            run = server.run_in_lockstep if lockstep else server.run_free
+            run(overseer.should_stop if stopping is None else stopping.is_set)
+        finally:
+            rig.shut_down()
+        if rig.calls.failure:
+            raise RigError(Fault.NOT_ZEROED)
 
 
 def _declare(driver: Driver, limits: Limits | None, lockstep: bool) -> RigInfo:
@@ -77,17 +88,6 @@ def _declare(driver: Driver, limits: Limits | None, lockstep: bool) -> RigInfo:
     validate(driver.info)
     info = driver.info if limits is None else tighten(driver.info, limits)
     return replace(info, lockstep=lockstep)
-
-
-@contextmanager
-def _set_by_signals() -> Iterator[threading.Event]:
-    event = threading.Event()
-    with ExitStack() as undo:
-        for name in _EXIT_SIGNALS:
-            number = getattr(signal, name, None)
-            if number and not (name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN):
-                undo.callback(signal.signal, number, signal.signal(number, lambda *_: event.set()))
-        yield event
 
 
 class Server:
@@ -125,7 +125,10 @@ class Server:
                 deadline = max(deadline, self._sampled_at + _SHORTEST_ANSWER * period_s)
                 if should_stop():
                     return
-            self._check_pace((self._clock() - window_start) / window_ticks)
+                if self._device.state is State.FAULTED:
+                    break  # time lost to a blocked call or to Ctrl-Z is not the next arming's
+            else:
+                self._check_pace((self._clock() - window_start) / window_ticks)
 
     def _check_pace(self, tick_s: float) -> None:
         """A simulated plant waits for a slow clock. A real one does not."""
@@ -147,7 +150,10 @@ class Server:
     def _serve_until(self, deadline: float) -> None:
         while (left_s := deadline - self._clock()) > 0:
             self._serve_one(left_s)
-        # A command that came while this process slept was not late.
+        self.answer()  # a command that came while this process slept was not late
+
+    def answer(self) -> None:
+        """Serve the messages that are waiting."""
         for _ in range(_MAX_OVERDUE_MESSAGES):
             if self._device.pending is not None or not self._serve_one(0.0):
                 break

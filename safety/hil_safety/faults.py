@@ -13,6 +13,7 @@ class Fault(IntEnum):
     EMERGENCY_STOP = 3
     STOPPED = 4
     DRIVER = 5
+    NOT_ZEROED = 6
     # Seen by the host on the link.
     LINK_LOST = 16
     REBOOT = 17
@@ -54,6 +55,10 @@ _ADVICE = {
     Fault.DRIVER: (
         "the rig could not read its sensor or drive its motor",
         "Read the rig's own output, mend the cause, then run `hil clear`.",
+    ),
+    Fault.NOT_ZEROED: (
+        "THE MOTOR MAY STILL BE ON, as the rig could not write zero torque",
+        "Cut the motor's power now, then read the rig's own output.",
     ),
     Fault.LINK_LOST: ("the rig does not answer", "Check its power, its cable and the address."),
     Fault.REBOOT: (
