@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -15,9 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("task", metavar="TASK", help="a task file, or a shipped task's name")
     parser.add_argument(
         "--listen",
-        default="tcp://127.0.0.1:0",
+        # macOS cannot tell whose a loopback connection is; `*` is a new private folder.
+        default="ipc://*" if sys.platform == "darwin" else "tcp://127.0.0.1:0",
         metavar="ADDRESS",
-        help="pty, ipc://PATH or tcp://HOST:PORT (default: a free port on this machine); "
+        help="pty, ipc://PATH or tcp://HOST:PORT (default: a free one, for this user); "
         "the first line of output is the address for --backend",
     )
     parser.add_argument(

@@ -19,6 +19,7 @@ class PtyListener:
 
         # The host's side stays open here, so that the line outlives each host.
         self._rig_side, self._host_side = os.openpty()
+        os.fchmod(self._host_side, 0o600)  # a new one lets the group `tty` write
         tty.setraw(self._host_side)
         os.set_blocking(self._rig_side, False)
         self.address = os.ttyname(self._host_side)

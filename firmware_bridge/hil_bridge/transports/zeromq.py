@@ -1,6 +1,7 @@
 """Both ends of a ZeroMQ link: a DEALER on the host and a ROUTER on the rig."""
 
 import ipaddress
+import logging
 import os
 import socket as sockets
 from contextlib import ExitStack, suppress
@@ -9,9 +10,13 @@ from select import select
 
 import zmq
 
+from hil_bridge.messages import Kind, unpack
 from hil_bridge.realtime import HOST_PRIORITY, RIG_PRIORITY, fifo_priority
 from hil_bridge.transports import WAIT_S
+from hil_bridge.transports.users import can_tell_users, own_users, peer_user
 from hil_safety.faults import Fault, InputError, RigError
+
+log = logging.getLogger(__name__)
 
 _MAX_MESSAGE_BYTES = 1024  # CURVE's handshake is longer than any message
 _HEARTBEAT_MS, _DEAD_PEER_MS = 250, 1000
@@ -117,6 +122,8 @@ def _check_path_is_free(path: Path) -> None:
 
 
 class ZeroMQListener:
+    """Without keys, only the rig's own user gets in: by the path's mode, or by who connected."""
+
     def __init__(self, address: str, keys: Path | None) -> None:
         endpoint = _endpoint(address, keys, any_port=True)
         if endpoint.startswith("ipc://@") and keys is None:
@@ -131,7 +138,10 @@ class ZeroMQListener:
                     from hil_bridge.transports.keys import secure_rig
 
                     cleanup.callback(secure_rig(self._socket, keys).stop)
-                self._socket.bind(endpoint)
+                with ExitStack() as undo:
+                    if keys is None and endpoint.startswith("ipc://"):
+                        undo.callback(os.umask, os.umask(0o077))  # a chmod would come too late
+                    self._socket.bind(endpoint)
             except zmq.ZMQError as error:
                 detail = f"cannot listen on {address}: {zmq.strerror(error.errno or 0)}"
                 if error.errno == zmq.EADDRINUSE:
@@ -139,6 +149,13 @@ class ZeroMQListener:
                 raise InputError(detail) from None
             self.address = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
             self._doorbell = [self._socket.fileno()]
+            self._users: set[int] | None = None
+            self._admitted = b""
+            if keys is None and endpoint.startswith("tcp://"):
+                if can_tell_users():
+                    self._users = own_users()
+                else:
+                    log.warning("any user of this machine can drive the rig: use --keys or ipc://")
             self._cleanup = cleanup.pop_all()
 
     def _has_message(self) -> bool:
@@ -150,11 +167,26 @@ class ZeroMQListener:
             select(self._doorbell, (), (), timeout_s)
             if not self._has_message():
                 return None
-        peer, payload = self._socket.recv(), self._socket.recv()
+        peer = self._socket.recv()
+        is_known = self._users is None or peer == self._admitted
+        payload = self._socket.recv() if is_known else self._vetted(peer)
         while self._socket.get(zmq.RCVMORE):
             self._socket.recv()
             payload = b""
         return peer, payload
+
+    def _vetted(self, peer: bytes) -> bytes:
+        """The payload, or for another user an empty one, which the rig ignores."""
+        frame = self._socket.recv(copy=False)
+        user = peer_user(int(frame.get(zmq.SRCFD)))
+        if user is None:  # it sent and hung up, as a script that only stops the rig may
+            return frame.bytes if unpack(frame.bytes)[:1] == [Kind.STOP] else b""
+        if user not in (self._users or ()):
+            return b""
+        # ZeroMQ's random names begin with a zero. One that a client chose, a stranger could too.
+        if peer[0] == 0:
+            self._admitted = peer
+        return frame.bytes
 
     def send(self, peer: bytes, payload: bytes) -> None:
         with suppress(zmq.ZMQError):
