@@ -55,6 +55,7 @@ class Loop:
         """
         self._prepare(controller, most_ticks)
         with contextlib.ExitStack() as stack:
+            stack.enter_context(self.interrupts.latching(self.backend))
             if not shared:
                 stack.enter_context(self.interrupts.counted())
             if not (shared or self.backend.info.lockstep):
@@ -174,11 +175,13 @@ class Loop:
             tick.applied_nm.copy,
         )
 
+        user_step = self.interrupts.breakable(controller.step)
+
         def step() -> bool:
             start()
             try:
                 given = reference(), angle(), applied()
-                requested[:] = 0.0 if status[FAULT] else controller.step(*given)
+                requested[:] = 0.0 if status[FAULT] else user_step(*given)
             except Exception as error:
                 raise RigError(
                     Fault.CONTROLLER_ERROR, f"{type(error).__name__}: {error}"
