@@ -12,5 +12,5 @@ settings.register_profile("thorough", max_examples=2000, **_common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 pytest_plugins = ["tests.support.fixtures"]
-_POSIX_ONLY = ["runtime/test_deaths.py", "runtime/test_backends.py"]
+_POSIX_ONLY = ["runtime/test_deaths.py", "runtime/test_backends.py", "runtime/test_hangs.py"]
 collect_ignore = _POSIX_ONLY if sys.platform == "win32" else []

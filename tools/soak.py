@@ -1,7 +1,8 @@
 """Inject faults while learning on every link, and judge by each rig's own trace. Linux only.
 
 It passes if no limit was passed, no stale command was applied, no episode that a host had
-reported was lost, and nothing hung. It uses only its own ptys, ipc paths and loopback ports.
+reported was lost, no hung or suspended driver kept its torque in silence, and nothing else hung.
+It uses only its own ptys, ipc paths and loopback ports.
 """
 
 import argparse

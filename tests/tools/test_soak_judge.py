@@ -4,7 +4,7 @@ import pytest
 
 from hil_bridge.backend import RigInfo
 from hil_safety.limits import Limits
-from tools.soaking.judge import Row, judge
+from tools.soaking.judge import Hang, Row, judge, judge_hangs
 
 INFO = RigInfo(0.001, (0.001,), (1.0,), (1000,), (100,), watchdog_ticks=3)
 LIMITS = Limits((100.0,), (1.0,))
@@ -38,6 +38,12 @@ def test_what_is_sound(torques):
 )
 def test_a_stale_command(torques):
     assert "no fresh command explains" in problems(*torques)
+
+
+def test_a_hung_driver():
+    assert not judge_hangs([Hang(3, 1.0)], LIMITS, INFO)
+    for hang in (Hang(4, 0.0), Hang(0, 1.01), Hang(0, 0.0, left_stale=True)):
+        assert judge_hangs([hang], LIMITS, INFO)
 
 
 def test_limits_and_torque_while_disarmed():

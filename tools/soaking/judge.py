@@ -1,6 +1,7 @@
 """Judging a rig by its own trace, beside the commands that its host really sent."""
 
 import itertools
+import json
 from typing import NamedTuple
 
 
@@ -9,6 +10,31 @@ class Row(NamedTuple):
     state: str
     torque_nm: float
     angle_rad: float
+
+
+class Hang(NamedTuple):
+    """A driver's own account of a call that blocked."""
+
+    held_ticks: int  # with torque on
+    furthest_rad: float
+    left_stale: bool = False  # a late write's torque was still on at the next read
+
+
+def read_hangs(path):
+    return [Hang(*json.loads(line)) for line in path.read_text().splitlines()]
+
+
+def judge_hangs(hangs, limits, info):
+    return [
+        f"{name}: {hang}"
+        for hang in hangs
+        for name, is_wrong in (
+            ("a hung driver held its torque too long", hang.held_ticks > info.watchdog_ticks),
+            ("the angle passed its limit", hang.furthest_rad > limits.angle_rad[0]),
+            ("a late write left its torque on", hang.left_stale),
+        )
+        if is_wrong
+    ]
 
 
 def read_trace(path):

@@ -13,13 +13,21 @@ from hil.records.replay import replay
 from hil_bridge.link import connect
 from tools.soaking import actors
 from tools.soaking.actors import Actor
-from tools.soaking.judge import Row, judge, read_trace
+from tools.soaking.judge import Row, judge, judge_hangs, read_hangs, read_trace
 from tools.soaking.processes import listen_address
 
 HANG_S = 60.0  # from a fault until an episode runs again
 EPISODES = 25  # in a run
 _WAYS = ((0,), (1,), (0, 1))
 _REBOOT = Row(-1, "off", 0.0, 0.0)  # between two traces
+
+
+def _await(condition, what):
+    deadline = time.monotonic() + HANG_S
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {HANG_S:g} s for {what}")
+        time.sleep(0.01)
 
 
 class Station:
@@ -114,6 +122,9 @@ class Station:
     def _judge(self, armings):
         rows = [row for trace in self._traces for row in (*read_trace(trace), _REBOOT)]
         self.problems += judge(rows, armings, self.task.limits, self.task.truth().info())
+        hangs = [hang for trace in self._traces for hang in read_hangs(trace.with_suffix(".hangs"))]
+        self.problems += judge_hangs(hangs, self.task.limits, self.task.truth().info())
+        self.counts["hangs with torque on"] += sum(hang.held_ticks > 0 for hang in hangs)
         self.counts["ticks judged"] += len(rows)
         self.counts["finished episodes"] += len(self._finished)
         self.furthest_rad = max(
@@ -148,6 +159,13 @@ class Station:
         time.sleep(seconds)
         self._ailment.value = actors.SOUND
 
+    def _ctrl_z(self, actor):
+        actor.send_signal(signal.SIGTSTP)
+        _await(lambda: actor.is_suspended() or not actor.process.is_alive(), "Ctrl-Z")
+
+    def _last_row(self):
+        return read_trace(self._traces[-1])[-1]
+
     def _host_killed(self):
         self._host.end(signal.SIGKILL)
 
@@ -164,11 +182,48 @@ class Station:
 
     def _rig_killed(self):
         self._rig.end(signal.SIGKILL)
+        self._replace_rig()
+
+    def _replace_rig(self):
         self._line.ask("plug_in", None)
         self._line.ask("plug_in", self._start_rig())
 
     def _rig_paused(self):
         self._pause(self._rig, self._while(0.003, 1.5))
+
+    def _rig_suspended(self):
+        self._ctrl_z(self._rig)
+        if (row := self._last_row()).state != "faulted" or row.torque_nm:
+            self.problems.append(f"the rig was suspended before it had latched: {row}")
+        time.sleep(self._while(0.003, 1.0))
+        self._rig.send_signal(signal.SIGCONT)
+
+    def _host_suspended(self):
+        self._ctrl_z(self._host)
+        time.sleep(self._while(0.003, 1.0))
+        self._host.send_signal(signal.SIGCONT)
+
+    def _read_hung(self):
+        self._ail(actors.READ_HANGS, self._while(0.003, 1.5))
+
+    def _write_hung(self):
+        self._ail(actors.WRITE_HANGS, self._while(0.003, 1.5))
+
+    def _bus_hung(self):
+        """No zero gets through. The rig must say so, and still end when it is told to."""
+        log = self._traces[-1].with_suffix(".log")
+        before = log.stat().st_size
+        self._ailment.value = actors.BUS_HANGS
+        _await(lambda: b"is blocked" in log.read_bytes()[before:], "the rig's word of a hang")
+        said = log.read_bytes()[before:]
+        is_on = self._ailment.value == actors.BUS_HUNG_LIVE
+        if is_on and b"MOTOR MAY STILL BE ON" not in said:
+            self.problems.append(f"the rig raised no alarm with torque on: {said}")
+        self.counts["alarms with torque on"] += is_on
+        if not self._rig.end(signal.SIGTERM):
+            self.problems.append("a hang: a rig with a blocked driver did not end on SIGTERM")
+        self._ailment.value = actors.SOUND
+        self._replace_rig()
 
     def _link_cut(self):
         self._spoil("cut", self._while(0.003, 1.0), self.random.choice(_WAYS))
@@ -225,6 +280,11 @@ FAULTS = {
     "Ctrl-C": 3,
     "rig killed": 4,
     "rig paused": 9,
+    "rig suspended": 3,
+    "host suspended": 3,
+    "read hung": 4,
+    "write hung": 4,
+    "bus hung": 1,
     "link cut": 9,
     "link stalled": 9,
     "delayed frames": 8,
