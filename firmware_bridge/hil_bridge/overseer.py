@@ -153,3 +153,4 @@ class Overseer:
                     return
         finally:
             self._ending = True  # a rig must not run unwatched
+            self._beat(False)  # the silence that follows is no freeze

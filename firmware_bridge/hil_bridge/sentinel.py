@@ -35,7 +35,8 @@ class Sentinel:
 
     def close(self) -> None:
         self._process.kill()
-        self._process.wait()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_SILENCE_S)
         os.close(self._pipe)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -13,11 +14,12 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    own_path = f"ipc://{os.environ.get('TMPDIR', '/tmp')}/hil-{os.getpid()}"
     parser.add_argument("task", metavar="TASK", help="a task file, or a shipped task's name")
     parser.add_argument(
         "--listen",
-        # macOS cannot tell whose a loopback connection is; `*` is a new private folder.
-        default="ipc://*" if sys.platform == "darwin" else "tcp://127.0.0.1:0",
+        # macOS cannot tell whose a loopback connection is.
+        default=own_path if sys.platform == "darwin" else "tcp://127.0.0.1:0",
         metavar="ADDRESS",
         help="pty, ipc://PATH or tcp://HOST:PORT (default: a free one, for this user); "
         "the first line of output is the address for --backend",

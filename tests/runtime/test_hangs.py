@@ -93,6 +93,13 @@ class Lab:
         return host
 
 
+@pytest.fixture(autouse=True)
+def heeding_ctrl_z():
+    before = signal.signal(signal.SIGTSTP, signal.SIG_DFL)  # some shells leave it ignored
+    yield
+    signal.signal(signal.SIGTSTP, before)
+
+
 @pytest.fixture
 def lab(folder):
     with contextlib.ExitStack() as stack:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import os
 import random
 import resource
 import signal
@@ -39,6 +40,7 @@ class Station:
         self._rig = self._line = self._host = None
 
     def soak(self, faults):
+        signal.signal(signal.SIGTSTP, signal.SIG_DFL)  # whatever the shell left; actors inherit it
         try:
             self._line = Actor(actors.line, self._start_rig(), self.folder)
             self._address = self._line.ask("address")
@@ -89,6 +91,8 @@ class Station:
         options = {"learner": learner, "episodes": EPISODES, "seed": self._runs}
         self._run = self.folder / f"run{self._runs}"
         self._host = Actor(actors.host, self.task, self._address, self._run, options)
+        # The kernel drops Ctrl-Z for an orphaned group, which the soak's own may be.
+        os.setpgid(self._host.process.pid, 0)
 
     def _hear_host(self):
         for kind, content in self._host.news() if self._host else ():
