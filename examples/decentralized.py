@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 
 import hil
-from hil.parameterizations.decentralized import Decentralized
 
 task = hil.load_task(Path(__file__).with_name("two_axes.toml"))
 with tempfile.TemporaryDirectory() as folder:
     learned = hil.learn(task, out=f"{folder}/run").controller
 
-form = Decentralized(hil.Design(task))
+form = hil.Youla(hil.Design(task))
 base_cost, cost = hil.evaluate(task, [form.controller(form.initial), learned])
 print(f"Expected cost: {base_cost:.4f} for the base controller, {cost:.4f} learned.")
 

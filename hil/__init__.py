@@ -1,11 +1,11 @@
 """Learn a feedback controller on real hardware without breaking it."""
 
-import importlib
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hil.commissioning.check import check as check
-    from hil.controllers.linear import LinearController as LinearController
+    from hil.controllers.law import ControlLaw as LinearController  # noqa: F401
     from hil.design.design import Design as Design
     from hil.experiments.fixed import run as run
     from hil.experiments.identify import identify as identify
@@ -25,24 +25,24 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `hil --help` need not wait for numba.
 _HOMES = {
-    "Continuous": "hil.parameterizations.continuous",
-    "Design": "hil.design.design",
-    "InputError": "hil_safety.faults",
-    "LinearController": "hil.controllers.linear",
-    "RigError": "hil_safety.faults",
-    "Run": "hil.records.run",
-    "Switching": "hil.parameterizations.switching",
-    "Tunable": "hil.parameterizations.tunable",
-    "Youla": "hil.parameterizations.youla",
-    "check": "hil.commissioning.check",
-    "evaluate": "hil.runtime.batch",
-    "identify": "hil.experiments.identify",
-    "learn": "hil.experiments.learn",
-    "load_task": "hil.tasks",
-    "resume": "hil.experiments.learn",
-    "run": "hil.experiments.fixed",
-    "study": "hil.reports.study.study",
-    "sweep": "hil.experiments.sweep.sweep",
+    "Continuous": "hil.parameterizations.continuous:Continuous",
+    "Design": "hil.design.design:Design",
+    "InputError": "hil_safety.faults:InputError",
+    "LinearController": "hil.controllers.law:ControlLaw",
+    "RigError": "hil_safety.faults:RigError",
+    "Run": "hil.records.run:Run",
+    "Switching": "hil.parameterizations.switching:Switching",
+    "Tunable": "hil.parameterizations.tunable:Tunable",
+    "Youla": "hil.parameterizations.youla:Youla",
+    "check": "hil.commissioning.check:check",
+    "evaluate": "hil.runtime.batch:evaluate",
+    "identify": "hil.experiments.identify:identify",
+    "learn": "hil.experiments.learn:learn",
+    "load_task": "hil.tasks:load_task",
+    "resume": "hil.experiments.learn:resume",
+    "run": "hil.experiments.fixed:run",
+    "study": "hil.reports.study.study:study",
+    "sweep": "hil.experiments.sweep.sweep:sweep",
 }
 __all__ = list(_HOMES)
 
@@ -50,7 +50,7 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'hil' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return pkgutil.resolve_name(_HOMES[name])
 
 
 def __dir__() -> list[str]:

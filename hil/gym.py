@@ -5,9 +5,8 @@ Every action passes the guard, but an agent has no certificate. docs/own-code.md
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -17,12 +16,12 @@ from hil.commissioning.check import preflight
 from hil.design.design import Design
 from hil.experiments.session import design_for
 from hil.runtime.backends import opened
-from hil.runtime.retries import Retries
-from hil.runtime.runner import Runner
+from hil.runtime.episode import Episode
+from hil.runtime.runner import Play, Runner, advance
 from hil.tasks import TaskSource, load_task
 from hil_bridge.backend import Backend
-from hil_safety.faults import Fault, InputError, RigError
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
+from hil_safety.faults import InputError
 from hil_sim.backend import Simulator
 
 Vector = NDArray[np.float32]
@@ -45,132 +44,116 @@ class RigEnv(gymnasium.Env[Vector, Vector]):
         if not isinstance(ticks_per_step, int) or ticks_per_step < 1:
             raise InputError(f"ticks_per_step must be a whole number from 1, not {ticks_per_step}")
         self._task, self._ticks_per_step = load_task(task), ticks_per_step
-        self._reseeds = backend == "sim"
-        self._arming: contextlib.ExitStack | None = None
+        self._reseeds, self._play = backend == "sim", cast(Play | None, None)
         with contextlib.ExitStack() as stack:
             rig = stack.enter_context(opened(backend, self._task, keys=keys))
             self._design: Design = design_for(self._task, rig)
             self._objective, self._runner = self._design.objective, Runner.of(self._design, rig)
-            if not isinstance(rig, Simulator):
+            if self._runner.homing:
                 preflight(self._design, self._runner)
             self._connection = stack.pop_all()
-        limits, (sensors, motors) = self._design.limits, self._task.shape
-        self._scales = np.r_[
-            limits.angle_rad, limits.angle_rad, limits.torque_nm, self._objective.ticks
-        ]
+        limits, motors, ticks = self._design.limits, self._task.shape[1], self._objective.ticks
+        self._scales = np.r_[self._task.regulated_rad, limits.angle_rad, limits.torque_nm, ticks]
         self._held = _Held(np.zeros(motors))
         self.action_space = gymnasium.spaces.Box(-1.0, 1.0, (motors,))
-        self.observation_space = gymnasium.spaces.Box(-1.0, 1.0, (2 * sensors + motors + 1,))
+        self.observation_space = gymnasium.spaces.Box(-1.0, 1.0, self._scales.shape)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Vector, dict[str, Any]]:
         """Home the rig, and leave it armed. Unless it is in lockstep, its clock is now running."""
         super().reset(seed=seed)
-        self._end()
+        self._advance(0)
         if self.spec and not self._reseeds:
             self.spec = dataclasses.replace(self.spec, nondeterministic=True)
         if self._reseeds and seed is not None:
             self._runner = Runner.of(self._design, Simulator(self._task.simulated_rig(seed)))
-        loop, homing = self._runner.loop, self._runner.homing
-        self._ball = self._objective.ball_at(self.np_random.random(1 + self._task.shape[0]))
-        if not homing and isinstance(loop.backend, Simulator):
-            loop.backend.reset()
-        most_ticks = self._objective.ticks + (2 * homing.most_ticks if homing else 0)
-        with self._disarming_on_error():
-            self._arming = contextlib.ExitStack()
-            self._arming.enter_context(loop.armed(self._held, most_ticks, shared=True))
-            if homing:
-                homing.settle(loop)
-        loop.forgive()
-        self._start, self._tick, self._paid = loop.elapsed_ticks, 0, 0.0
-        return self._observation(), {}
+        objective, self._tick, self._clamped, self._paid = self._objective, 0, 0, 0.0
+        self._ball = objective.ball_at(self.np_random.random(1 + len(self._task.regulated)))
+        self._play = self._runner.play(self._held, self._ball, objective.ticks, shared=True)
+        self._advance(None)
+        return self._observation(*self._runner.loop.latest()), {}
 
     def step(self, action: Vector) -> tuple[Vector, float, bool, bool, dict[str, Any]]:
         """The step that ends an episode also homes the rig and disarms it."""
-        if not self._arming:
+        if not self._play:
             raise gymnasium.error.ResetNeeded("the episode is over; call reset() first")
         shares, loop = np.asarray(action, dtype=float), self._runner.loop
         if shares.shape != self._held.torque_nm.shape or not np.isfinite(shares).all():
-            self._end()
+            self._advance(0)
             raise InputError(f"an action is {len(self._held.torque_nm)} finite numbers: {action}")
         self._held.torque_nm = shares * self._design.limits.torque_nm
-        ticks, first = (
-            min(self._ticks_per_step, self._objective.ticks - self._tick),
-            loop.elapsed_ticks,
+        first, clamped = loop.elapsed_ticks, loop.clamped_ticks
+        if not (episode := self._advance(self._ticks_per_step)):
+            self._tick += self._ticks_per_step
+            self._clamped += (clamped := loop.clamped_ticks - clamped)
+            self._paid += (cost := self._running_cost())
+            info = {"late_ticks": loop.late_ticks(since=first), "clamped_ticks": clamped}
+            return self._observation(*loop.latest()), -cost, False, False, info
+        run, self._tick = episode.run, len(episode.run)
+        if episode.outcome == "aborted":
+            cost = self._paid + self._abort_cost()
+        else:
+            cost = sum(self._objective.terms(self._ball, run.angle_rad, run.applied_nm).values())
+        late, clamped = (
+            episode.ticks.late[first : episode.end],
+            episode.clamped_ticks - self._clamped,
         )
-        clamped = loop.clamped_ticks
-        with self._disarming_on_error():
-            aborted = not self._run(ticks)
-        self._tick += loop.elapsed_ticks - first
-        info: dict[str, Any] = {
-            "late_ticks": loop.late_ticks(since=first),
-            "clamped_ticks": loop.clamped_ticks - clamped,
+        ending = {
+            "late_ticks": int(late.sum()),
+            "clamped_ticks": clamped,
+            "outcome": episode.outcome,
+            "cost": cost,
         }
-        observation, cost = self._observation(), self._running_cost(ticks)
-        is_over = aborted or self._tick == self._objective.ticks
-        if is_over:
-            self._end()
-            cost = self._abort_cost() if aborted else self._episode_cost() - self._paid
-            info |= {"outcome": "aborted" if aborted else "finished", "cost": self._paid + cost}
-        self._paid += cost
-        return observation, -cost, is_over, False, info
+        return (
+            self._observation(run.angle_rad[-1], run.applied_nm[-1]),
+            self._paid - cost,
+            True,
+            False,
+            ending,
+        )
 
     def close(self) -> None:
         """Home the rig if an episode is under way, and let go of it."""
         with self._connection:
-            self._end()
+            self._advance(0)
 
-    def _run(self, ticks: int) -> bool:
-        try:
-            return self._runner.loop.run(ticks, self._ball.target_rad, self._tick)
-        except RigError as error:
-            if self._runner.homing or error.fault is not Fault.ANGLE_LIMIT:
-                raise
-            return False  # an ideal simulation's guard does not look ahead, and nothing breaks
+    def _advance(self, ticks: int | None) -> Episode | None:
+        """A Ctrl-C that comes meanwhile is raised once the rig is home, and so is a fault."""
+        play, runner, self._play = self._play, self._runner, None
+        if not play:
+            return None
+        with runner.loop.interrupts.counted():
+            episode = advance(play, ticks)
+            if not episode and runner.interrupted:
+                episode = advance(play, 0)
+        if not episode:
+            self._play = play
+            if runner.interrupted:
+                self._advance(0)
+                raise KeyboardInterrupt
+            return None
+        if error := runner.recover(episode.error) or episode.error:
+            raise error
+        if runner.interrupted:
+            raise KeyboardInterrupt
+        return episode
 
-    def _end(self) -> None:
-        if self._arming:
-            loop, homing = self._runner.loop, self._runner.homing
-            with self._disarming_on_error():
-                if homing:
-                    homing.settle(loop, fade=not loop.aborted)
-            self._disarm()
-
-    def _disarm(self) -> None:
-        arming, self._arming = self._arming, None
-        if arming:
-            arming.close()
-
-    @contextlib.contextmanager
-    def _disarming_on_error(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            self._disarm()
-            if isinstance(error, RigError):
-                self._runner.latch_if_grave(error)
-                Retries(self._runner.loop.backend).after(error)  # so that `reset` may arm again
-            raise
-
-    def _observation(self) -> Vector:
-        values = np.concatenate([self._ball.target_rad, *self._runner.loop.latest(), [self._tick]])
+    def _observation(self, angle_rad: Array, applied_nm: Array) -> Vector:
+        values = np.concatenate([self._ball.target_rad, angle_rad, applied_nm, [self._tick]])
         return np.asarray((values / self._scales).clip(-1, 1), dtype=np.float32)
 
-    def _running_cost(self, ticks: int) -> float:
+    def _running_cost(self) -> float:
         """From the latest sample. The last step makes up the difference from the exact cost."""
         prices, (angle, applied) = self._objective.prices, self._runner.loop.latest()
-        miss = prices.miss @ (angle - self._ball.target_rad) ** 2 if prices.tracking else 0.0
-        return float((prices.effort @ applied**2 + miss) * ticks * prices.period_s)
-
-    def _episode_cost(self) -> float:
-        run = self._runner.loop.recorded()[self._start : self._start + self._objective.ticks]
-        return sum(self._objective.terms(self._ball, run.angle_rad, run.applied_nm).values())
+        error = prices.regulated @ angle - self._ball.target_rad
+        miss = prices.miss @ error**2 if prices.tracking else 0.0
+        return float((prices.effort @ applied**2 + miss) * self._ticks_per_step * prices.period_s)
 
     def _abort_cost(self) -> float:
         """That of a whole episode at full torque and the far angle limit, so no abort pays."""
         limits, ticks = self._design.limits, np.ones((self._objective.ticks, 1))
-        far_rad = -np.copysign(limits.angle_rad, self._ball.target_rad)
+        far_rad = -np.copysign(limits.angle_rad, self._ball.target_rad @ self._task.regulated)
         return sum(
             self._objective.terms(self._ball, ticks * far_rad, ticks * limits.torque_nm).values()
         )

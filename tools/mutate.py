@@ -20,7 +20,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CORE = sorted(ROOT.glob("firmware_bridge/firmware/core/*.c"))
-GUARD = [ROOT / "safety/hil_safety" / name for name in ("guard.py", "lookout.py")]
+GUARD = [ROOT / "safety/hil_safety" / name for name in ("guard.py", "predictor.py", "sensors.py")]
 GUARD_TESTS = ["tests/safety/test_guard_edges.py"]
 CPU_LIMIT_S = 10  # not wall time, or a busy machine would seem to kill mutants
 TIMEOUT_S = 600

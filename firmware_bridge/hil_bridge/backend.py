@@ -1,9 +1,10 @@
 """What the tick loop needs from a rig, simulated or real."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from hil_bridge.timing import Timing
 from hil_safety.limits import Limits
 
 MAX_AXES = 8
@@ -30,8 +31,29 @@ class Sample(NamedTuple):
     late: bool  # no fresh command had come, so the rig held the last one
 
 
+@dataclass(frozen=True)
+class Capabilities:
+    """What a backend can do beyond the protocol. The defaults are those of a real rig."""
+
+    simulated: bool = False  # nothing real moves, so a waiver counts and no uncertainty is needed
+    reset: Callable[[], None] | None = None  # to rest at home, at once
+    snapshot: Callable[[], Any] | None = None  # plain data, for a resume with the same bits
+    restore: Callable[[Any], None] | None = None
+    true_plant: tuple[Any, int] | None = None  # A, B, C and D, and the delay in ticks
+    compiled_rig: Any = None  # a `SimulatedRig`, which the tick's own kernel may step
+    recover: Callable[[], None] | None = None  # clear a fault of the link
+    stop: Callable[[], None] | None = None  # latch, until the operator clears it
+    check_speed: Callable[[], Sequence[float]] | None = (
+        None  # gives the median and worst round trip
+    )
+    timing: Timing | None = None
+
+
 class Backend(Protocol):
-    """A rig that is disarmed between episodes. A failure is a `RigError`, at the safe output."""
+    """A rig that is disarmed between episodes. A failure is a `RigError`, at the safe output.
+
+    It may declare `capabilities` too.
+    """
 
     @property
     def info(self) -> RigInfo: ...
@@ -49,3 +71,8 @@ class Backend(Protocol):
         """Go to zero torque. Safe to call in any state, and never raises."""
 
     def close(self) -> None: ...
+
+
+def capabilities(backend: Backend) -> Capabilities:
+    declared: Capabilities = getattr(backend, "capabilities", Capabilities())
+    return declared

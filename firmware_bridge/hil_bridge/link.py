@@ -7,11 +7,12 @@ from pathlib import Path
 from time import monotonic, perf_counter, sleep
 from typing import Self
 
-from hil_bridge.backend import RigInfo, Sample
+from hil_bridge.backend import Capabilities, RigInfo, Sample
 from hil_bridge.declaration import tighten
 from hil_bridge.host import Arming
 from hil_bridge.messages import INT32_MAX, SAMPLE_HEAD, UNASKED, Kind, State, Status, pack
 from hil_bridge.requests import REPEAT_S, TIMEOUT_S, ask, ask_info, ask_status
+from hil_bridge.speed import check_speed
 from hil_bridge.timing import Timing
 from hil_bridge.transports import Transport, dial
 from hil_safety.faults import Fault, RigError
@@ -100,6 +101,15 @@ class Link:
     @property
     def info(self) -> RigInfo:
         return self._info
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(
+            recover=self.recover,
+            stop=self.stop,
+            check_speed=lambda: check_speed(self),
+            timing=self.timing,
+        )
 
     @property
     def baud(self) -> int | None:

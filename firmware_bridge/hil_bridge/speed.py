@@ -2,11 +2,10 @@
 
 from statistics import median
 from time import monotonic
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from hil_bridge.backend import RigInfo
 from hil_bridge.frames import frame
-from hil_bridge.link import Link
 from hil_bridge.messages import INT32_MAX, Kind, pack
 from hil_bridge.realtime import realtime
 from hil_bridge.transports import DEFAULT_BAUD
@@ -16,6 +15,16 @@ BITS_PER_BYTE = 10  # with the start and stop bits
 USABLE_SHARE = 0.9  # of a period; the rest is for the controller
 _PINGS, _PINGING_S = 200, 0.3
 _BYTES_PER_PADDING = 10  # five each way
+
+
+class Line(Protocol):
+    @property
+    def info(self) -> RigInfo: ...
+
+    @property
+    def baud(self) -> int | None: ...
+
+    def round_trip_s(self, *, padded: bool) -> float: ...
 
 
 class LinkSpeed(NamedTuple):
@@ -32,7 +41,7 @@ def tick_bytes(info: RigInfo) -> int:
     return len(frame(pack(sample))) + len(frame(pack(command)))
 
 
-def _round_trips_s(link: Link, *, padded: bool) -> list[float]:
+def _round_trips_s(link: Line, *, padded: bool) -> list[float]:
     times: list[float] = []
     deadline = monotonic() + _PINGING_S
     with realtime():
@@ -41,7 +50,7 @@ def _round_trips_s(link: Link, *, padded: bool) -> list[float]:
     return times
 
 
-def check_speed(link: Link) -> LinkSpeed:
+def check_speed(link: Line) -> LinkSpeed:
     """Measure a disarmed link, and refuse one on which a typical command would be late."""
     info, size = link.info, tick_bytes(link.info)
     allowed_s = float("inf") if info.lockstep else USABLE_SHARE * info.period_s
@@ -72,7 +81,7 @@ def _quick_s(times: list[float]) -> float:
     return sorted(times)[len(times) // 8]
 
 
-def _cause(link: Link, quick_s: float, allowed_s: float) -> str:
+def _cause(link: Line, quick_s: float, allowed_s: float) -> str:
     if quick_s <= allowed_s:
         return "some are quick enough, so stop other work on this machine"
     if not link.baud:

@@ -34,6 +34,8 @@ def attend(work: Callable[..., Run], as_json: bool) -> int:
             raise
         return fail(error, answer if as_json else None)
     answer = _conclude(run, as_json)
+    if answer["first_cost"] is None:
+        return fail(RuntimeError("no episode ran to its end"), answer if as_json else None)
     if as_json:
         print(json.dumps(answer))
     return 0

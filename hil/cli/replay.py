@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from hil.experiments.resuming import own_controllers
-    from hil.records.replay import replay
+    from hil.records.replay import left_out, replay
     from hil.records.run import Run
 
     recorded = Run(args.folder)
@@ -30,9 +30,16 @@ def run(args: argparse.Namespace) -> int:
     counts = {key: recorded.summary[key] for key in ("episodes", "ticks", "late_ticks")}
     if args.json:
         found = difference and {"episode": difference.episode, "tick": difference.tick}
-        answer = {"agrees": not difference, **counts, "difference": found}
+        answer = {
+            "agrees": not difference,
+            **counts,
+            "left_out": left_out(recorded),
+            "difference": found,
+        }
         print(json.dumps(answer | ({"error": str(difference)} if difference else {})))
     else:
         agreed = "Every bit agrees in all {ticks:,} ticks, {late_ticks:,} of them late."
         print(f"Replay fails: {difference}" if difference else agreed.format_map(counts))
+        if skipped := left_out(recorded):
+            print(f"Left out: {skipped}.")
     return 1 if difference else 0

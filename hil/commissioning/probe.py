@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from hil.controllers.linear import Controller
+from hil.controllers.law import Controller
 from hil.design.design import within
 from hil.design.guard import plain_guard
 from hil.runtime.episode import Ticks
 from hil.runtime.loop import Loop
 from hil_bridge.backend import Backend
+from hil_safety.arrays import Array
 from hil_safety.faults import Fault, RigError
-from hil_safety.lanes import Array
 from hil_safety.limits import Limits
 
 TORQUE_SHARE = 0.2  # of the torque limit: the cap on the excitation
@@ -34,8 +34,13 @@ class Probe:
     """
 
     def __init__(
-        self, backend: Backend, limits: Limits, controller: Controller | None = None
+        self,
+        backend: Backend,
+        limits: Limits,
+        controller: Controller | None = None,
+        references: int = 0,
     ) -> None:
+        """`references` is how many the controller takes, if not one for each sensor."""
         limits = within(limits, backend.info)
         counts = np.array(backend.info.nm_per_count)
         self.cap_nm = np.ceil(TORQUE_SHARE * np.array(limits.torque_nm) / counts) * counts
@@ -45,6 +50,7 @@ class Probe:
         self.loop = Loop(backend, plain_guard(limits, backend.info.period_s), limits)
         self._player = _Player(controller, np.array(limits.angle_rad), len(counts))
         self._home_rad = np.zeros(len(self.trip_rad))
+        self._reference_rad = np.zeros((1, references or len(self.trip_rad)))
 
     @contextlib.contextmanager
     def armed(self, most_ticks: int) -> Iterator[None]:
@@ -52,7 +58,7 @@ class Probe:
         self._player.excitation_nm = np.zeros((most_ticks, len(self.cap_nm)))
         self.heard_rad = self._home_rad + np.inf, self._home_rad - np.inf  # lowest and highest
         try:
-            with self.loop.armed(self._player, most_ticks):
+            with self.loop.armed(self._player, most_ticks, self._reference_rad):
                 yield
         except RigError as error:
             if error.fault is not Fault.ANGLE_LIMIT:
@@ -95,7 +101,7 @@ class Probe:
         loop, player, done = self.loop, self._player, 0
         while done < ticks:
             chunk = min(_CHUNK_TICKS, ticks - done)
-            if not loop.run(chunk, self._home_rad.tolist(), first_tick=None):
+            if not loop.run(chunk, first_tick=None):
                 raise KeyboardInterrupt
             done += chunk
             if player.ran_away:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hil.lti.system import Complex, StateSpace
+from hil.lti.system import StateSpace
+from hil_safety.arrays import Array, Complex
 from hil_safety.faults import InputError
-from hil_safety.lanes import Array
 
 PAPER_POLES_RAD_PER_S = (
     *-np.logspace(-0.5, 0.5, 15),
@@ -67,6 +67,21 @@ class Basis:
                 sine * held - cosine * passing,
             )
         return StateSpace(rows[:, 1:], rows[:, :1], term[:, 1:], term[:, :1], self.period_s)
+
+    @functools.cached_property
+    def steady(self) -> Array:
+        """Where each term ends after a unit step."""
+        return self.plant.steady_gain()[:, 0]
+
+    @property
+    def ramp(self) -> Array:
+        """The least weights with unit gain. They turn a step into a ramp as long as the basis."""
+        return np.asarray(self.steady / (self.steady @ self.steady))
+
+    @property
+    def transients(self) -> Array:
+        """Rows of weights with no steady gain: x' - x. Their step responses are orthonormal."""
+        return np.hstack([self.plant.b, self.plant.a - np.eye(self.terms - 1)])
 
     def response(self, z: Complex) -> Complex:
         """Each term's transfer function, with shape (len(z), terms)."""

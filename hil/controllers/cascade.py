@@ -8,13 +8,19 @@ Each chain filters a mix of the reference and e, and gives its input and its sta
 With F and L zero and one chain on r - e, this is the paper's u = Q (r - (y - P u)).
 """
 
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hil.controllers.basis import Basis
+from hil.lti.system import StateSpace
+from hil_safety.arrays import Array
 from hil_safety.jit import kernel
-from hil_safety.lanes import Array, Lanes, get, put, zeros
+from hil_safety.lanes import Lanes, get, put, zeros
 from hil_safety.linear import System, innovation, observe
 
 
@@ -32,6 +38,40 @@ class CascadeState(NamedTuple):
     weights: Lanes  # a row of F and of term weights for each motor, flattened
     work: Lanes
     terms: Lanes
+
+
+def wire(
+    observer: System,
+    chains: Sequence[tuple[Array, Basis]],
+    feeds_back_state: bool,
+    references: int = 0,
+) -> Wiring:
+    """Each chain is a mix, a row over [reference, innovation], and the basis that filters it.
+
+    With no chain to tell, there are as many `references` as sensors unless that is given.
+    """
+    width = len(chains[0][0]) if chains else (references or observer.outputs) + observer.outputs
+    rotations = [row for _, basis in chains for row in ((0.0, 0.0), *basis.rotations)]
+    return Wiring(
+        observer,
+        feeds_back_state,
+        np.array([mix for mix, _ in chains], dtype=float).reshape(-1, width),
+        np.cumsum([0, *(basis.terms for _, basis in chains)], dtype=np.int64),
+        np.array(rotations, dtype=float).reshape(-1, 2),
+    )
+
+
+def chains(wiring: Wiring) -> Iterator[tuple[Array, StateSpace, slice]]:
+    """Each one's mix, its system from that to its terms, and their columns in the weights."""
+    first = weights_per_motor(wiring) - len(wiring.rotations)
+    for mix, (start, end) in zip(wiring.mixes, itertools.pairwise(wiring.starts), strict=True):
+        rotations = wiring.rotations[start + 1 : end].tobytes()
+        yield mix, _chain(rotations), slice(first + start, first + end)
+
+
+@functools.lru_cache(maxsize=16)
+def _chain(rotations: bytes) -> StateSpace:
+    return Basis(np.frombuffer(rotations).reshape(-1, 2), 1.0).plant
 
 
 def weights_per_motor(wiring: Wiring) -> int:
@@ -53,14 +93,16 @@ def cascade_step(
     applied_nm: Lanes,
     requested_nm: Lanes,
 ) -> None:
-    sensors, terms = len(angle_rad), state.terms
+    references, terms = len(reference_rad), state.terms
     observe(wiring.observer, state.work, angle_rad, applied_nm)
     for chain in range(len(wiring.mixes)):
         mixed = 0.0
-        for sensor in range(sensors):
-            error = innovation(wiring.observer, state.work, sensor)
-            mixed += wiring.mixes[chain, sensor] * get(reference_rad, sensor)
-            mixed += wiring.mixes[chain, sensors + sensor] * error
+        for axis in range(max(references, len(angle_rad))):
+            if axis < references:
+                mixed += wiring.mixes[chain, axis] * get(reference_rad, axis)
+            if axis < len(angle_rad):
+                error = innovation(wiring.observer, state.work, axis)
+                mixed += wiring.mixes[chain, references + axis] * error
         put(terms, wiring.starts[chain], mixed)
     gains = wiring.observer.states if wiring.feeds_back_state else 0
     for motor in range(len(requested_nm)):

@@ -1,89 +1,50 @@
 """Any linear system as a controller: a python-control PID, or an exported controller.json."""
 
-import functools
 import json
 import math
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hil.controllers.compiled import Compiled
-from hil.lti.convert import state_space, to_control
+from hil.controllers.cascade import wire
+from hil.controllers.law import ControlLaw
+from hil.lti.convert import state_space
 from hil.lti.system import StateSpace
 from hil.tasks import Task
+from hil_safety.arrays import Array
 from hil_safety.faults import InputError
-from hil_safety.jit import entry
-from hil_safety.lanes import Array, Lanes, get, put
-from hil_safety.linear import System, advance, output, system
+from hil_safety.linear import no_system, system
 
 MAX_FILE_BYTES = 64_000_000  # over 1,500 states
 
 
-@dataclass(frozen=True, eq=False)
-class StateSpaceController(Compiled):
+def law_of(source: Any, task: Task) -> ControlLaw:
+    """From a python-control system, a `StateSpace`, or the path of a controller.json.
+
+    With an input for each regulated output it acts on the error, reference minus that output;
+    with one more for each sensor, on [reference, angle]. Tustin's rule discretises it if need be.
+    """
+    plant, (sensors, motors) = _discrete(source, task.period_s), task.shape
+    errors = len(task.regulated)
+    if plant.outputs != motors or plant.inputs not in (errors, errors + sensors):
+        raise InputError(
+            f"the controller has {plant.inputs} inputs and {plant.outputs} outputs, but needs "
+            f"{errors} (the error) or {errors + sensors} (reference, angle), and {motors}"
+        )
+    a, b, c, d = plant.a, plant.b, plant.c, plant.d
+    if not all(np.isfinite(matrix).all() for matrix in (a, b, c, d)):
+        raise InputError("the controller holds a value that is not a finite number")
+    if plant.inputs == errors:
+        b, d = (np.hstack([each, -each @ task.regulated]) for each in (b, d))
+    return dense_law(a, b, c, d, task.period_s, sensors)
+
+
+def dense_law(a: Array, b: Array, c: Array, d: Array, period_s: float, sensors: int) -> ControlLaw:
     """From [reference, angle] to the command. It is not told when its command was clamped."""
-
-    a: Array
-    b: Array
-    c: Array
-    d: Array
-    period_s: float
-
-    @classmethod
-    def of(cls, source: Any, task: Task) -> "StateSpaceController":
-        """From a python-control system, a `StateSpace`, or the path of a controller.json.
-
-        With an input for each sensor it acts on the error, reference minus angle; with twice as
-        many, on [reference, angle]. A continuous system is discretised by Tustin's rule.
-        """
-        plant, (sensors, motors) = _discrete(source, task.period_s), task.shape
-        if plant.outputs != motors or plant.inputs not in (sensors, 2 * sensors):
-            raise InputError(
-                f"the controller has {plant.inputs} inputs and {plant.outputs} outputs, but needs "
-                f"{sensors} (the error) or {2 * sensors} (reference, angle), and {motors}"
-            )
-        a, b, c, d = plant.a, plant.b, plant.c, plant.d
-        if not all(np.isfinite(matrix).all() for matrix in (a, b, c, d)):
-            raise InputError("the controller holds a value that is not a finite number")
-        if plant.inputs == sensors:
-            b, d = np.hstack([b, -b]), np.hstack([d, -d])
-        return cls(a, b, c, d, task.period_s)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """Sensors and motors."""
-        return self.d.shape[1] // 2, len(self.d)
-
-    def reset(self) -> None:
-        super().reset()
-        self._law[1].fill(0.0)
-
-    def plant(self) -> StateSpace:
-        return StateSpace(self.a, self.b, self.c, self.d, self.period_s)
-
-    def to_control(self) -> Any:
-        return to_control(self.plant())
-
-    def _kernel(self) -> tuple[Any, ...]:
-        return _step, *self._law
-
-    @functools.cached_property
-    def _law(self) -> tuple[System, Lanes]:
-        law = system(self.a, self.b, self.c, self.d)
-        return law, np.zeros(law.rows)
-
-
-@entry
-def _step(law: System, work: Lanes, reference: Lanes, angle: Lanes, _: Lanes, out: Lanes) -> None:
-    for sensor in range(len(angle)):
-        put(work, law.states + sensor, get(reference, sensor))
-        put(work, law.states + len(angle) + sensor, get(angle, sensor))
-    for motor in range(len(out)):
-        put(out, motor, output(law, work, motor))
-    advance(law, work)
+    wiring = wire(no_system(len(d), sensors), [], False, d.shape[1] - sensors)
+    return ControlLaw(wiring, np.zeros((len(d), 0)), period_s, dense=system(a, b, c, d))
 
 
 def _discrete(source: Any, period_s: float) -> StateSpace:

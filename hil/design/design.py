@@ -6,17 +6,19 @@ import math
 
 import numpy as np
 
-from hil.design.certificate import Envelope
-from hil.design.damper import LONGEST_HOMING_S, Lqg, design_damper
+from hil.design.base import design_base
+from hil.design.damper import design_damper, response_ticks
+from hil.design.decentralized import decentralized_base
+from hil.design.envelope import Envelope
 from hil.design.guard import full_guard, plain_guard
+from hil.design.lqg import Lqg
+from hil.design.steady import Base, Rests
 from hil.design.uncertainty import RigSet
 from hil.tasks import TaskSource, load_task
 from hil.tasks.objective import Objective
 from hil_bridge.backend import RigInfo
 from hil_safety.guard import Guard
 from hil_safety.limits import Limits
-
-SHORTEST_RESPONSE_TICKS = 20
 
 
 class Design:
@@ -31,33 +33,49 @@ class Design:
         self.homes = homes or task.maneuver is None or task.maneuver.reset == "home"
         # Only a simulation of a rig that is taken to be the model can do without a damper.
         self.is_ideal = not self.homes and task.uncertainty is None
+        self._envelopes: dict[tuple[bytes, ...], Envelope] = {}
 
     @functools.cached_property
     def objective(self) -> Objective:
         return Objective(self.task)
 
     @functools.cached_property
-    def base(self) -> Lqg:
+    def damper(self) -> Lqg:
         return design_damper(self.model, self.rigs, self.limits, self.task.name)
 
     @functools.cached_property
+    def rests(self) -> Rests:
+        return Rests(self.model, self.task)
+
+    @functools.cached_property
+    def base(self) -> Base:
+        if not self.task.sees.all():
+            return decentralized_base(self.task, self.rigs, self.limits, self.response_ticks)
+        return design_base(self.rests, self.damper, self.rigs, self.limits, self.response_ticks)
+
+    @property
     def envelope(self) -> Envelope:
-        return Envelope(self.base, self.rigs)
+        return self.envelope_of(self.base)
+
+    def envelope_of(self, base: Lqg) -> Envelope:
+        """Around any base controller, such as that of a recorded run."""
+        model = base.model
+        arrays = model.a, model.b, model.c, model.d, base.gain, base.correction
+        if (key := tuple((array + 0.0).tobytes() for array in arrays)) not in self._envelopes:
+            self._envelopes[key] = Envelope(base, self.model, self.rigs)
+        return self._envelopes[key]
 
     @functools.cached_property
     def response_ticks(self) -> int:
-        """The time scale of the damped rig: how long its answer to a push mostly lasts."""
-        loop, sensors = self.base.around(self.model), self.model.outputs
-        ticks = min(round(LONGEST_HOMING_S / loop.period_s), round(3 / (1 - loop.radius)) + 50)
-        motion = loop.impulse_response(min(ticks, 2**17))[:, :sensors, : self.model.inputs]
-        energy = np.cumsum(((motion / np.array(self.limits.angle_rad)[:, None]) ** 2).sum((1, 2)))
-        return max(SHORTEST_RESPONSE_TICKS, 3 * int(np.searchsorted(energy, 0.7 * energy[-1])))
+        return response_ticks(self.damper, self.limits)
 
     @functools.cached_property
     def guard(self) -> Guard:
         if self.is_ideal and not self.limits.speed_rad_per_s:
             return plain_guard(self.limits, self.model.period_s)
-        return full_guard(self.base, self.limits, self.rad_per_count, self.response_ticks)
+        return full_guard(
+            self.damper, self.rigs.corners, self.limits, self.rad_per_count, self.response_ticks
+        )
 
 
 def within(limits: Limits, info: RigInfo) -> Limits:

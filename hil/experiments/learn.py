@@ -59,10 +59,10 @@ def learn(
             "parameterization": code_name(parameterization),
             "learner": code_name(session.learner_choice),
             "cost": None if cost is None else code_name(cost),
-            "rich": getattr(session.learner, "rich", False),
-            "learns": getattr(session.learner, "learns", True),
+            "rich": session.learner.rich,
+            "learns": session.learner.learns,
         }
-        episodes = episodes or getattr(session.learner, "default_episodes", 100)
+        episodes = episodes or session.learner.default_episodes
         plan = SessionPlan(code_name(backend), _absolute(keys), episodes)
         _check_rig(session)
         with recording(session, plan, (folder, header)) as recorder:
@@ -127,30 +127,12 @@ def _check_rig(session: Session) -> None:
 def _teach(
     session: Session, plan: SessionPlan, recorder: Recorder, on_episode: OnEpisode | None
 ) -> None:
-    while session.episodes < plan.episodes and not (plan.until_converged and session.converged):
-        session.candidate()
-        recorder.before_episode()
-        episode = session.run_candidate()
-        if session.simulated and episode.outcome == "interrupted":
-            raise KeyboardInterrupt  # nothing real moved, so a resumed run simply does it again
-        if episode.error and not len(episode.ticks):  # it would not arm, so nothing moved
-            if error := session.runner.recover(episode.error):
-                raise error
-            if session.runner.interrupted:
-                raise KeyboardInterrupt
-            continue
-        recorder.episode(episode)
-        error = session.runner.recover(episode.error)
-        recorder.cost(session.score(episode))
-        recorder.sync()
-        session.teach(episode)
+    for episode in session.learn(plan.episodes, plan.until_converged, recorder):
         recorder.learned()
         if on_episode:
             on_episode(episode, plan.episodes)
-        if error:
-            raise error
-        if session.runner.interrupted:
-            raise KeyboardInterrupt
+    if session.learner.learns and (winner := session.winner):
+        recorder.learned(session.cost_of_model_design(Run(recorder.folder).episode(winner.episode)))
 
 
 def _check_episodes(episodes: int | None) -> None:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hil.experiments.session import Session
+from hil.controllers.law import Controller
+from hil.experiments.session import Session, Witness
 from hil.records.entries import episode_entry, ticks_entry
 from hil.records.frames import FORMAT_VERSION, Entry, Kind
 from hil.records.live import Window
@@ -19,8 +20,9 @@ from hil.records.run import Run
 from hil.records.serialization import plain, stored
 from hil.records.writer import Writer, created
 from hil.runtime.episode import Episode
-from hil_safety.lanes import Array
-from hil_sim.backend import Simulator
+from hil_safety.arrays import Array
+
+CLEAR_GAIN = 0.05  # over the first controller, on equal targets
 
 
 class SessionPlan(NamedTuple):
@@ -32,48 +34,59 @@ class SessionPlan(NamedTuple):
     until_converged: bool = True
 
 
-class Recorder:
-    def __init__(self, writer: Writer, session: Session) -> None:
-        self.writer, self._session = writer, session
-        self._timing = getattr(session.backend, "timing", None)
+class Recorder(Witness):
+    def __init__(self, folder: Path, writer: Writer, session: Session, learned: Entry) -> None:
+        """`learned` is the latest such entry, whose controller stands until another has run."""
+        self.folder, self._writer, self._session, self._learned = folder, writer, session, learned
+        self._timing = session.can.timing
 
     def before_episode(self) -> None:
-        self.writer.check_room()
+        self._writer.check_room()
         self._round_trips_before = self._round_trips()
         self._began_s = time.perf_counter()
 
-    def episode(self, episode: Episode) -> None:
-        """Straight after it ran, before any code that could fail or take long."""
-        session, backend = self._session, self._session.backend
+    def episode(self, episode: Episode, controller: Controller) -> None:
+        snapshot = self._session.can.snapshot
         entry = episode_entry(episode) | {
             "time_s": time.time(),
             "duration_s": time.perf_counter() - self._began_s,
-            "round_trips": self._timing and self._round_trips_since(),
-            "simulator": backend.snapshot() if isinstance(backend, Simulator) else None,
+            "round_trips": self._timing and self._round_trips_since(self._timing.bin_us),
+            "simulator": snapshot and snapshot(),
         }
-        controller = stored(session.last_controller)
-        ticks = ticks_entry(episode, backend.info) | {"controller": controller}
-        self.writer.append((Kind.TICKS, ticks), (Kind.EPISODE, entry))
+        ticks = ticks_entry(episode, self._session.backend.info) | {
+            "controller": stored(controller)
+        }
+        self._writer.append((Kind.TICKS, ticks), (Kind.EPISODE, entry))
 
     def cost(self, episode: Episode) -> None:
         entry = {"index": episode.index, "cost": episode.cost, "terms": episode.terms}
-        self.writer.append((Kind.COST, entry))
+        self._writer.append((Kind.COST, entry))
+        if not self._session.can.simulated:  # a simulation can be run again
+            self._writer.sync()
 
-    def learned(self) -> None:
-        self.writer.append(_learned(self._session, self._session.best))
-
-    def sync(self) -> None:
-        if not self._session.simulated:  # a simulation can be run again
-            self.writer.sync()
+    def learned(self, model_design_cost: float | None = None) -> None:
+        session = self._session
+        self._learned |= {"episodes": session.episodes, "converged": session.converged}
+        self._learned["stopped"] = bool(session.learner.converged)
+        if (winner := session.winner) and (first := session.standings.first):
+            if winner.episode != self._learned.get("episode"):
+                self._learned |= _returning(session, winner.parameters, winner.episode)
+            self._learned["comparison"] = {
+                "cost": winner.cost,
+                "first_cost": winner.cost * first.share / (winner.share or 1.0),
+                "improved": first.is_worse_than(winner, CLEAR_GAIN),
+                "model_design_cost": model_design_cost,
+            }
+        self._writer.append((Kind.LEARNED, self._learned))
 
     def _round_trips(self) -> Any:
         return np.array(self._timing.histogram if self._timing else ())
 
-    def _round_trips_since(self) -> Entry:
+    def _round_trips_since(self, bin_us: float) -> Entry:
         counts = self._round_trips() - self._round_trips_before
         bins = np.flatnonzero(counts)
         return {
-            "bin_us": getattr(self._timing, "bin_us", 0),
+            "bin_us": bin_us,
             "bins": bins.astype("<i4"),
             "counts": counts[bins].astype("<i4"),
         }
@@ -86,21 +99,25 @@ def recording(
     """One session: of a run whose lock the caller holds, or of a new folder with this header."""
     with contextlib.ExitStack() as stack:
         window = stack.enter_context(contextlib.closing(Window()))
-        if not session.simulated:  # a simulated episode is over before anyone could look
+        if not session.can.simulated:  # a simulated episode is over before anyone could look
             session.runner.loop.place_table(window.share)
         opening = Kind.SESSION, _opening(session, plan) | {"live": window.address}
         if isinstance(to, Run):
-            writer = stack.enter_context(contextlib.closing(Writer(to.folder, to.frames.end)))
+            folder, learned = to.folder, dict(to.learned)
+            writer = stack.enter_context(contextlib.closing(Writer(folder, to.frames.end)))
             writer.append(opening)
         else:
             folder, header = to
             start = {"format_version": FORMAT_VERSION, "rig": plain(session.backend.info), **header}
-            untaught = _learned(session, session.form.initial)
+            learned = {"episodes": 0, "converged": False} | _returning(
+                session, session.form.initial, None
+            )
+            untaught = Kind.LEARNED, learned
             end = stack.enter_context(created(folder, (Kind.START, start), opening, untaught))
             writer = stack.enter_context(contextlib.closing(Writer(folder, end)))
         ending: Entry = {"reason": "done", "message": ""}
         try:
-            yield Recorder(writer, session)
+            yield Recorder(folder, writer, session, learned)
         except KeyboardInterrupt:
             ending = {"reason": "interrupted", "message": ""}
             raise
@@ -117,20 +134,17 @@ def _opening(session: Session, plan: SessionPlan) -> Entry:
     return plain(plan) | {
         "time_s": time.time(),
         "versions": _versions(),
-        "simulated": session.simulated,
+        "format_version": FORMAT_VERSION,
+        "simulated": session.can.simulated,
         "limits": plain(session.design.limits),
         "guard": plain(session.runner.loop.guard),
         "homing": homing and plain(homing),
     }
 
 
-def _learned(session: Session, best: Array) -> tuple[Kind, Entry]:
-    return Kind.LEARNED, {
-        "episodes": session.episodes,
-        "parameters": best,
-        "controller": stored(session.form.controller(best)),
-        "converged": session.converged,
-    }
+def _returning(session: Session, parameters: Array, episode: int | None) -> Entry:
+    controller = stored(session.form.controller(parameters))
+    return {"parameters": parameters, "controller": controller, "episode": episode}
 
 
 @functools.cache

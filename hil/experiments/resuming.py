@@ -14,19 +14,19 @@ import numpy as np
 
 from hil import plugins
 from hil.controllers.adapter import adopt
-from hil.controllers.linear import Controller
+from hil.controllers.law import ControlLaw, Controller
 from hil.design.design import Design
 from hil.experiments.recorder import Recorder, SessionPlan
 from hil.experiments.session import Choices, Session
 from hil.learners import learner as learners
 from hil.parameterizations import named
-from hil.records.frames import Kind
+from hil.records.frames import FORMAT_VERSION, Kind
 from hil.records.run import Run
 from hil.records.serialization import code_name
+from hil.runtime.episode import Episode
 from hil_bridge.backend import Backend
+from hil_safety.arrays import Array
 from hil_safety.faults import InputError
-from hil_safety.lanes import Array
-from hil_sim.backend import Simulator
 
 
 def choices(run: Run, parameterization: Any, learner: Any, cost: Any) -> Choices:
@@ -61,7 +61,7 @@ def plan(
         raise InputError(
             f"{run.folder} has {len(run)} episodes already; --episodes is the total, so give more"
         )
-    goes_beyond = episodes is not None and run.learned["converged"]
+    goes_beyond = episodes is not None and _has_stopped(run)
     return SessionPlan(
         last.backend if backend is None else code_name(backend),
         keys or (last.keys if backend in (None, last.backend) else None),
@@ -72,12 +72,17 @@ def plan(
 
 def is_complete(run: Run, plan: SessionPlan) -> bool:
     taught_all = run.learned["episodes"] == len(run)
-    stops = len(run) >= plan.episodes or (plan.until_converged and run.learned["converged"])
+    stops = len(run) >= plan.episodes or (plan.until_converged and _has_stopped(run))
     return bool(taught_all and stops and run.ending and run.ending["reason"] == "done")
 
 
+def _has_stopped(run: Run) -> bool:
+    """Whether its learner ended it, even if it had only got worse."""
+    return bool(run.learned.get("stopped", run.learned["converged"]))
+
+
 def check_same_rig(run: Run, session: Session) -> None:
-    if session.simulated != run.session["simulated"]:
+    if session.can.simulated != run.session["simulated"]:
         where = "in simulation" if run.session["simulated"] else "on a rig"
         raise InputError(f"{run.folder} was learned {where}, and can only carry on there")
     for name, value in dataclasses.asdict(session.backend.info).items():
@@ -88,6 +93,11 @@ def check_same_rig(run: Run, session: Session) -> None:
 def catch_up(run: Run, session: Session, recorder: Recorder) -> None:
     agrees = True
     for episode in run.episodes():
+        if episode.index >= run.frames.count(Kind.COST):
+            recorder.cost(session.score(episode))
+        if _is_foreign(run, episode, session):
+            session.pass_over(episode)
+            continue
         asked = session.candidate()
         if asked.shape != episode.parameters.shape:
             raise InputError(f"{run.folder}: its parameters do not fit this parameterization")
@@ -98,14 +108,25 @@ def catch_up(run: Run, session: Session, recorder: Recorder) -> None:
                 "libraries or CPU differ. It is told what really ran, but may lose ground.",
                 episode.index,
             )
-        if episode.index >= run.frames.count(Kind.COST):
-            recorder.cost(session.score(episode))
         session.teach(episode)
     if run.learned["episodes"] != len(run):
         recorder.learned()
-    if len(run) and isinstance(session.backend, Simulator):
+    if len(run) and session.can.restore:
         with run.frames.understood():
-            session.backend.restore(run.frames.read(Kind.EPISODE, -1)["simulator"])
+            session.can.restore(run.frames.read(Kind.EPISODE, -1)["simulator"])
+
+
+def _is_foreign(run: Run, episode: Episode, session: Session) -> bool:
+    """Whether it is from an earlier format, in which its parameters meant another controller."""
+    opening = run.frames.read(Kind.SESSION, run.session_of(episode.index))
+    if opening["format_version"] == FORMAT_VERSION:
+        return False
+    if episode.parameters.shape != session.form.initial.shape:
+        return True
+    ran, now = run.stored_controller(episode.index), session.form.controller(episode.parameters)
+    if not (ran and isinstance(now, ControlLaw)):
+        return False
+    return ran.weights.shape != now.weights.shape or not np.allclose(ran.weights, now.weights)
 
 
 def own_controllers(run: Run, given: Any) -> Callable[[Array], Controller]:

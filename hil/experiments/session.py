@@ -1,104 +1,134 @@
-"""The learning loop: ask, certify, run, score, tell. It does no I/O but through the backend."""
+"""One learner on one backend: certify, run, score. It does no I/O but through the backend."""
 
-import contextlib
-from collections.abc import Callable
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from hil import plugins
-from hil.controllers.linear import Controller
-from hil.design.certificate import Certificate
-from hil.design.certify import linear_law
+from hil.controllers.adapter import as_law
+from hil.controllers.law import Controller
+from hil.design.certify import Clearance, certify, waive
 from hil.design.design import Design
-from hil.learners.learner import BUILT_IN, Learner, Problem
+from hil.experiments.course import Course, learning_loop
+from hil.experiments.standings import Standings
+from hil.learners.learner import BUILT_IN, Guest, Learner, Problem
+from hil.learners.quadratic import Squares
+from hil.learners.scores import Score
+from hil.learners.trajectory.learner import Trajectory
 from hil.lti.interconnect import closed_loop
+from hil.lti.system import StateSpace
 from hil.parameterizations.named import parameterize
+from hil.parameterizations.youla import Youla
 from hil.runtime.episode import Episode
 from hil.runtime.runner import Runner
 from hil.tasks import Task, load_task
 from hil.tasks.objective import LARGEST_COST
-from hil.tasks.task import linear_plant
-from hil_bridge.backend import Backend
-from hil_safety.faults import InputError
-from hil_safety.lanes import Array
-from hil_sim.backend import Simulator
+from hil_bridge.backend import Backend, capabilities
+from hil_safety.arrays import Array
+from hil_safety.faults import InputError, RigError
 
 Cost = Callable[[Episode], float]
 
-_NOTHING_TO_CERTIFY = (
-    "the controller has no plant() to certify, so it runs only in simulation; give it one that "
-    "returns the linear system that its step() computes"
-)
 
-
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Choices:
     """Each is a built-in's name, `module:attribute`, or the object itself."""
 
     parameterization: Any = "youla"
     learner: Any = None  # chosen to suit the other two
     cost: Any = None  # the task's [cost]
+    learner_arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
-class Session:
+class Witness:
+    """What a session tells as it goes. A recorder listens; this one does not."""
+
+    def before_episode(self) -> None:
+        pass
+
+    def episode(self, episode: Episode, controller: Controller) -> None:
+        """Straight after it ran, before any code that could fail or take long."""
+
+    def cost(self, episode: Episode) -> None:
+        pass
+
+
+class Session(Course):
     def __init__(self, task: Task, backend: Backend, choices: Choices, seed: int) -> None:
         """Designs everything, and raises for what is wrong, before anything moves."""
-        self.seed, self.backend = seed, backend
-        self.simulated = isinstance(backend, Simulator)
+        self.backend, self.can = backend, capabilities(backend)
         self._cost: Cost | None = plugins.choose("cost", choices.cost, {})
         if self._cost is not None:
             if not callable(self._cost):
                 raise InputError("a cost must be a function of an episode")
             task = task if task.cost else _with_stand_in_cost(task)
         self.design = design_for(task, backend)
-        self.objective = self.design.objective
+        self.objective, self._squares = self.design.objective, Squares(self.design.objective)
         self.learner_choice = choices.learner or _default_learner(choices)
         if self.learner_choice == "trajectory" and self._cost:
             raise InputError("the trajectory learner needs the task's own [cost]; use cma")
-        make_learner = plugins.choose("learner", self.learner_choice, BUILT_IN)
-        rich = getattr(make_learner, "rich", False)
-        self.form = parameterize(choices.parameterization, self.design, rich)
-        with self._blaming_learner():
-            is_made = hasattr(make_learner, "ask") and not isinstance(make_learner, type)
-            problem = Problem(self.design, self.form, seed)
-            self.learner: Learner = make_learner if is_made else make_learner(problem)
-        if missing := [name for name in ("ask", "tell", "best") if name not in dir(self.learner)]:
-            raise InputError(f"a learner has ask, tell and best, but this one lacks {missing[0]}")
-        self.runner = Runner.of(self.design, backend)
-        self.episodes = self._taught = 0
-        self._candidate: Array | None = None
-        if not self.simulated and self.form.certify(self.form.initial) is None:
-            raise InputError(_NOTHING_TO_CERTIFY)
+        make = plugins.choose("learner", self.learner_choice, BUILT_IN)
+        is_ours = isinstance(make, type) and Learner in make.__mro__
+        self.form = parameterize(choices.parameterization, self.design, is_ours and make.rich)
+        problem, arguments = Problem(self.design, self.form, seed), choices.learner_arguments
+        super().__init__(
+            problem, make(problem, **arguments) if is_ours else Guest(make, problem, **arguments)
+        )
+        self.runner, self.standings = Runner.of(self.design, backend), Standings()
+        self._standing_error: RigError | None = None
+        self._clearance: Clearance | None = None
+        self._cleared(self.form.initial)
 
     @property
-    def converged(self) -> bool:
-        return bool(getattr(self.learner, "converged", False))
+    def winner(self) -> Score | None:
+        """Of the controller that the run returns. None until an episode has finished."""
+        return self.standings.winner(self.learner)
 
     @property
     def best(self) -> Array:
-        with self._blaming_learner():
-            best = np.array(self.learner.best, dtype=float)
-        return self._projected(best, "give as its best")
+        return winner.parameters if (winner := self.winner) else self.form.initial
 
-    def attempt(self) -> Episode:
+    @property
+    def converged(self) -> bool:
+        return bool(self.learner.converged and not self.standings.got_worse(self.learner))
+
+    def learn(
+        self, most_episodes: int, until_converged: bool = True, witness: Witness | None = None
+    ) -> Iterator[Episode]:
+        """Gives each episode once it is taught. A fault or a Ctrl-C is raised after its episode."""
+        rounds = learning_loop(
+            [self], lambda: [self.attempt(witness)], most_episodes, until_converged
+        )
+        for (episode,) in rounds:
+            yield episode
+            if self._standing_error:
+                raise self._standing_error
+            if self.runner.interrupted:
+                raise KeyboardInterrupt
+
+    def attempt(self, witness: Witness | None = None) -> Episode:
         """Run the learner's next candidate and score it. The arm is home again on return."""
-        return self.score(self.run_candidate())
-
-    def run_candidate(self) -> Episode:
-        """Apart from `score`, so that an episode can be on record before a user's cost runs."""
-        parameters = self.candidate()
-        controller, certificate = self.form.controller(parameters), self.form.certify(parameters)
-        self._admit(certificate)
-        self.last_controller = controller  # the very one, as running may change it
-        per_ball = getattr(self.learner, "episodes_per_ball", 1)
-        ball = self.objective.draw(self.seed, self._taught // per_ball)
-        on_the_model = certificate is not None and not certificate.nominal_radius < 1
-        unstable = on_the_model or self._is_truly_unstable(controller)
-        episode = self.runner.episode(controller, ball, self.objective.ticks)
+        witness, parameters = witness or Witness(), self.candidate()
+        clearance = self._cleared(parameters)
+        unstable = self._is_unstable(clearance)
+        while True:
+            witness.before_episode()
+            episode = self.runner.episode(clearance, self.ball(), self.objective.ticks)
+            if self.can.simulated and episode.outcome == "interrupted":
+                raise KeyboardInterrupt  # nothing real moved, so a resumed run simply does it again
+            if len(episode.ticks) or not episode.error:
+                break
+            if error := self.runner.recover(episode.error):  # it would not arm, so nothing moved
+                raise error
+            if self.runner.interrupted:
+                raise KeyboardInterrupt
         episode.index, episode.parameters = self.episodes, parameters
-        episode.certificate, episode.unstable = certificate, unstable
+        episode.certificate, episode.unstable = clearance.certificate, unstable
+        witness.episode(episode, clearance.controller)
+        self._standing_error = self.runner.recover(episode.error)
+        witness.cost(self.score(episode))
         return episode
 
     def score(self, episode: Episode) -> Episode:
@@ -108,36 +138,44 @@ class Session:
             episode.cost = min(self._score(episode), LARGEST_COST)
         return episode
 
-    def candidate(self) -> Array:
-        if self._candidate is None:
-            with self._blaming_learner():
-                asked = np.array(self.learner.ask(), dtype=float)
-            self._candidate = self._projected(asked, "ask for")
-        return self._candidate
-
     def teach(self, episode: Episode) -> None:
-        """An episode that a fault or Ctrl-C cut short counts, but teaches nothing."""
+        if episode.outcome == "finished":
+            self.standings.add(Score.of(episode, self._squares))
+        super().teach(episode)
+
+    def pass_over(self, episode: Episode) -> None:
+        """Count an episode whose parameters mean nothing to this parameterization."""
         self.episodes += 1
-        if episode.outcome in ("finished", "aborted"):
-            with self._blaming_learner():
-                self.learner.tell(episode)
-            self._taught, self._candidate = self._taught + 1, None
+        if episode.outcome == "finished":
+            self.learner.hear(episode)
+            self._candidate = None
 
-    def _projected(self, parameters: Array, verb: str) -> Array:
-        if parameters.shape != self.form.initial.shape or not np.isfinite(parameters).all():
-            raise InputError(f"the learner must {verb} {self.form.initial.size} finite numbers")
-        return self.form.project(parameters)
+    def cost_of_model_design(self, episode: Episode) -> float | None:
+        """None for the user's own cost, and in the paper's setting, where the rig is the model."""
+        if isinstance(self.learner, Trajectory):
+            return self.learner.cost_of_model_design(episode)
+        if self._cost or self.design.is_ideal or not self.learner.learns:
+            return None
+        fit = Trajectory(Problem(self.design, Youla(self.design, rich=True), self.problem.seed))
+        fit.hear(episode)
+        return fit.cost_of_model_design(episode)
 
-    def _admit(self, certificate: Certificate | None) -> None:
-        if certificate is None:
-            if not self.simulated:
-                raise InputError(_NOTHING_TO_CERTIFY)
-        elif not (certificate.holds or (self.simulated and self.design.task.uncertainty is None)):
-            raise InputError(f"the controller is not certified, so it was not run: {certificate}")
-
-    def _blaming_learner(self) -> contextlib.AbstractContextManager[None]:
-        is_ours = isinstance(self.learner_choice, str) and self.learner_choice in BUILT_IN
-        return contextlib.nullcontext() if is_ours else plugins.blaming("the learner")
+    def _cleared(self, parameters: Array) -> Clearance:
+        if self._clearance:
+            return self._clearance
+        controller, certificate, _ = clearance = certify(
+            self.form.controller(parameters), self.design
+        )
+        if certificate is None or (self.design.task.uncertainty is None and self.learner.learns):
+            clearance = waive(
+                controller, certificate
+            )  # an unstable trial is part of the paper's study
+        clearance.demand(self.can.simulated)
+        if self.form.is_offset_free and not (certificate and certificate.is_offset_free):
+            raise InputError("the controller was not run, as it would not end on its reference")
+        if not self.learner.learns:  # its one controller needs judging only once
+            self._clearance = clearance
+        return clearance
 
     def _score(self, episode: Episode) -> float:
         if self._cost is None:
@@ -155,33 +193,37 @@ class Session:
             raise InputError(f"the cost must be a finite number, not {cost}")
         return cost
 
-    def _is_truly_unstable(self, controller: Controller) -> bool:
-        """For the summary alone. Only a simulated rig's poles are known."""
-        if not isinstance(self.backend, Simulator):
+    def _is_unstable(self, clearance: Clearance) -> bool:
+        """For the summary alone: on the model, or on a simulated rig, whose poles are known."""
+        if clearance.certificate and not clearance.certificate.nominal_radius < 1:
+            return True
+        law = self.can.true_plant and as_law(clearance.controller, self.design.task)
+        if not (self.can.true_plant and law and law.is_linear):
             return False
-        law = linear_law(controller, self.design.task)
-        return bool(law and not closed_loop(linear_plant(self.backend.rig.truth), law).radius < 1)
+        (a, b, c, d), delay_ticks = self.can.true_plant
+        rig = StateSpace(a, b, c, d, law.period_s).delayed(delay_ticks)
+        return not closed_loop(rig, law.linear_part(feedback_only=True)).radius < 1
 
 
 def _default_learner(choices: Choices) -> str:
     if choices.cost is None and choices.parameterization == "youla":
         return "trajectory"
-    # These forms start near their best, where CMA-ES would only chase each generation's ball.
-    is_gain_form = choices.parameterization in ("state-feedback", "lqr-weights")
-    return "reinforce" if choices.cost is None and is_gain_form else "cma"
+    # These start near their best, where CMA-ES would only chase each generation's ball.
+    has_gains = choices.parameterization in ("state-feedback", "lqr-weights")
+    return "reinforce" if choices.cost is None and has_gains else "cma"
 
 
 def design_for(task: Task, backend: Backend) -> Design:
-    is_real = not isinstance(backend, Simulator)
-    if is_real and task.uncertainty is None:
+    can = capabilities(backend)
+    if not can.simulated and task.uncertainty is None:
         raise InputError(
             f"{task.name}: [uncertainty] is missing, and a rig is not armed without it; "
             "say how far the rig may be from [model], or let `hil identify` measure that"
         )
-    return Design(task, backend.info, homes=is_real)
+    return Design(task, backend.info, homes=not can.reset)
 
 
 def _with_stand_in_cost(task: Task) -> Task:
     """It scores nothing. It only tells a learner how large a first step may be."""
-    angle, torque = np.array(task.limits.angle_rad), np.array(task.limits.torque_nm)
-    return load_task(task, cost={"miss": angle**-2, "effort": 0.01 * torque**-2})
+    effort = 0.01 * np.array(task.limits.torque_nm) ** -2
+    return load_task(task, cost={"miss": task.regulated_rad**-2, "effort": effort})

@@ -3,15 +3,15 @@
 import cma
 import numpy as np
 
-from hil.learners.learner import Problem
+from hil.learners.learner import Learner, Problem
 from hil.learners.steps import FIRST_SPREAD, model_steps
 from hil.runtime.episode import Episode
-from hil.tasks.objective import ABORTED_COST
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 
 
-class Cma:
+class Cma(Learner):
     default_episodes = 400
+    best: Array = np.zeros(0)
 
     def __init__(self, problem: Problem, spread: float = FIRST_SPREAD) -> None:
         self._form, self._directions = problem.form, model_steps(problem).directions
@@ -26,26 +26,23 @@ class Cma:
         }
         start = np.zeros(self._directions.shape[1])
         self._search = cma.CMAEvolutionStrategy(start, spread, options)
-        self.episodes_per_ball = self._search.popsize  # so a generation is ranked on one ball
+        # A generation is ranked on one ball. Its mean runs first, so that `best` has been tried.
+        self.episodes_per_ball = self._search.popsize + 1
         self.best = self._parameters(start)
         self._points: list[Array] = []
         self._costs: list[float] = []
 
     def ask(self) -> Array:
         if not self._costs:
-            self._points = self._search.ask()
+            self._points = [self._search.mean.copy(), *self._search.ask()]
         return self._parameters(self._points[len(self._costs)])
 
     def tell(self, episode: Episode) -> None:
+        if not self._costs and episode.outcome == "finished":
+            self.best = episode.parameters
         self._costs.append(episode.cost)
         if len(self._costs) == len(self._points):
-            self._search.tell(self._points, self._costs)
-            finished = np.array(self._costs) < ABORTED_COST
-            # The mean blends the better half, so it is as sound as they are.
-            if finished.sum() >= len(finished) // 2:
-                self.best = self._parameters(self._search.mean)
-            elif finished.any():
-                self.best = self._parameters(self._points[int(np.argmin(self._costs))])
+            self._search.tell(self._points[1:], self._costs[1:])
             self._costs = []
 
     def _parameters(self, point: Array) -> Array:

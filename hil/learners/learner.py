@@ -1,14 +1,17 @@
 """The seam between the learning loop and a learner."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
+from hil import plugins
 from hil.design.design import Design
-from hil.parameterizations.named import Parameterization
+from hil.parameterizations.protocol import Parameterization
 from hil.runtime.episode import Episode
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
+from hil_safety.faults import InputError
 
 BUILT_IN = {
     "trajectory": "hil.learners.trajectory.learner:Trajectory",
@@ -31,11 +34,14 @@ class Problem:
 
 
 class Learner(Protocol):
-    """Made by a call with a `Problem`. Its answers depend on that and on what it was told alone.
+    """Made by a call with a `Problem`. Its answers depend on that and on what it was told alone."""
 
-    It may also have `episodes_per_ball`, to compare trials on one ball; `converged`, to end the
-    run; and, on the class, `default_episodes` and `rich` (see `Parameterization`).
-    """
+    default_episodes: int = 100
+    episodes_per_ball: int = 1  # so that trials can be compared on one
+    rich: bool = False  # see `Parameterization`
+    learns: bool = True
+    converged: bool = False  # it ends the run
+    scatter: float = 0.0  # the share of an episode's cost that it has found to be luck
 
     def ask(self) -> Array:
         """The parameters to try next. After a discarded episode they are tried again, unasked."""
@@ -43,5 +49,46 @@ class Learner(Protocol):
     def tell(self, episode: Episode) -> None:
         """What came of them. `episode.parameters` are those that ran, after projection."""
 
+    def hear(self, episode: Episode) -> None:
+        """An episode of some other controller, which only a model of the rig can learn from."""
+        return
+
     @property
     def best(self) -> Array: ...
+
+
+class Guest(Learner):
+    """The user's learner. It needs only `ask`, `tell` and `best`, and its answers are checked."""
+
+    def __init__(self, given: Any, problem: Problem, **arguments: Any) -> None:
+        is_made = hasattr(given, "ask") and not isinstance(given, type)
+        with plugins.blaming("the learner"):
+            self._learner = given if is_made else given(problem, **arguments)
+        if missing := [name for name in ("ask", "tell", "best") if name not in dir(self._learner)]:
+            raise InputError(f"a learner has ask, tell and best, but this one lacks {missing[0]}")
+        self._parameterization = problem.form
+        self._read_options()
+
+    def ask(self) -> Array:
+        return self._parameterization.project(self._checked("ask for", self._learner.ask))
+
+    def tell(self, episode: Episode) -> None:
+        with plugins.blaming("the learner"):
+            self._learner.tell(episode)
+            self._read_options()
+
+    @property
+    def best(self) -> Array:
+        best = self._checked("give as its best", lambda: self._learner.best)
+        return self._parameterization.project(best)
+
+    def _read_options(self) -> None:
+        for name in ("default_episodes", "episodes_per_ball", "converged"):
+            setattr(self, name, getattr(self._learner, name, getattr(Learner, name)))
+
+    def _checked(self, verb: str, answer: Callable[[], Any]) -> Array:
+        with plugins.blaming("the learner"):
+            parameters, wanted = np.array(answer(), dtype=float), self._parameterization.initial
+        if parameters.shape != wanted.shape or not np.isfinite(parameters).all():
+            raise InputError(f"the learner must {verb} {wanted.size} finite numbers")
+        return parameters

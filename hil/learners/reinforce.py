@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from hil.learners.learner import Problem
+from hil.learners.learner import Learner, Problem
 from hil.learners.steps import Steps, model_steps
 from hil.runtime.episode import Episode
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 
 PERTURBATION = 0.002  # of each direction, in the units of `Steps`
 RATE = 0.8
@@ -14,9 +14,10 @@ RETREAT = 0.05  # towards the start, from the edge of the look-ahead, where some
 RECOVERY = 1.2  # an abort halves the longest step; each iteration without one regrows it
 
 
-class Reinforce:
+class Reinforce(Learner):
     episodes_per_ball = 2
     default_episodes = 400
+    best: Array = np.zeros(0)
 
     def __init__(
         self,

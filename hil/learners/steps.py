@@ -7,7 +7,7 @@ import scipy.linalg
 
 from hil.learners.learner import Problem
 from hil.learners.quadratic import Squares
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 
 EXCURSION_WEIGHT = 0.3
 FLOOR = 5e-4  # of the largest curvature
@@ -25,14 +25,12 @@ def model_steps(problem: Problem) -> Steps:
     """Whiten the cost's curvature, and the motion that its two penalties will object to."""
     objective = problem.design.objective
     prices, squares = objective.prices, Squares(objective)
-    angle, torque = (signal.swapaxes(1, 2) for signal in problem.form.sensitivity())
-    target = np.abs(objective.target_range_rad).max(axis=1)
-    still = squares.rows(np.outer(target, np.ones(objective.ticks)), np.zeros(torque.shape[1:]))
-    task_cost = float(still @ still) or 1.0
-    own = np.diag(getattr(problem.form, "spread", np.zeros(0))) / FIRST_SPREAD
-    free = getattr(problem.form, "is_free", np.ones(len(angle), dtype=bool))
+    regulated, torque, reach, spread, is_free = problem.form.sensitivity()
+    angle, torque = regulated.swapaxes(1, 2), torque.swapaxes(1, 2)
+    task_cost = squares.idle_cost(objective.furthest_rad) or 1.0
+    given, free = np.diag(spread) / FIRST_SPREAD, np.broadcast_to(is_free, len(angle))
     if not free.any():
-        return Steps(own, task_cost)
+        return Steps(given, task_cost)
     angle, torque = angle[free], torque[free]
     rows = squares.rows(angle, torque)
     excursions = np.concatenate(
@@ -41,10 +39,10 @@ def model_steps(problem: Problem) -> Steps:
     curvature = (
         rows @ rows.T / task_cost + EXCURSION_WEIGHT * excursions @ excursions.T / objective.ticks
     )
-    # A form that is not affine says how far its parameters may go before that curvature is stale.
-    curvature += np.diag(np.ones(len(angle)) / getattr(problem.form, "reach", np.inf) ** 2)
+    # Where the parameterization is not affine, that curvature is stale beyond its reach.
+    curvature += np.diag(np.ones(len(angle)) / reach**2)
     values, vectors = np.linalg.eigh(curvature)
     # Directions that cost next to nothing would run off to huge coefficients.
     whitened = np.zeros((len(free), len(values)))
     whitened[free] = vectors / np.sqrt(values.clip(0) + FLOOR * values[-1] + 1e-300)
-    return Steps(scipy.linalg.block_diag(whitened, own), task_cost)
+    return Steps(scipy.linalg.block_diag(whitened, given), task_cost)

@@ -6,14 +6,19 @@ import numpy as np
 import scipy.linalg
 
 from hil.lti.system import StateSpace
+from hil_safety.arrays import Array
 from hil_safety.faults import InputError
-from hil_safety.lanes import Array
 
 
-def to_control(plant: StateSpace, **names: Any) -> Any:
+def to_control(plant: StateSpace) -> Any:
     import control
 
-    return control.ss(plant.a, plant.b, plant.c, plant.d, plant.period_s, **names)
+    inputs, outputs = (
+        [f"{name}[{axis}]" for name, size in channels.items() for axis in range(size)]
+        for channels in (plant.input_channels, plant.output_channels)
+    )
+    matrices = plant.a, plant.b, plant.c, plant.d
+    return control.ss(*matrices, plant.period_s, inputs=inputs, outputs=outputs)
 
 
 def state_space(system: Any, period_s: Any) -> tuple[Array, Array, Array, Array, bool]:

@@ -7,10 +7,9 @@ negligible, even for a system that rings for ever or integrates.
 import numpy as np
 import scipy.fft
 
-from hil.lti.system import Complex
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array, Complex
 
-WRAP_AROUND = 1e-7
+WRAP_AROUND = 1e-7  # rounding grows by its inverse, and is still smaller
 
 
 class Convolution:
@@ -18,7 +17,7 @@ class Convolution:
 
     def __init__(self, ticks: int) -> None:
         self.ticks = ticks
-        self._length = 2 * scipy.fft.next_fast_len(ticks, real=True)
+        self._length = 2 * scipy.fft.next_fast_len((ticks + 1) // 2, real=True)
         radius = WRAP_AROUND ** (-1 / self._length)
         self._growth = radius ** np.arange(ticks)
         self.frequencies = np.linspace(0, np.pi, self._length // 2 + 1)
@@ -26,7 +25,7 @@ class Convolution:
         self.step: Complex = self.z / (self.z - 1)
 
     def of(self, signal: Array) -> Complex:
-        return np.asarray(scipy.fft.rfft(signal / self._growth, self._length))
+        return np.asarray(scipy.fft.rfft(signal / self._growth[: signal.shape[-1]], self._length))
 
     def to_time(self, spectrum: Complex) -> Array:
         return np.asarray(scipy.fft.irfft(spectrum, self._length)[..., : self.ticks] * self._growth)

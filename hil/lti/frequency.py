@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from hil.lti.system import Complex
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array, Complex
 
 GRID = np.r_[0.0, np.geomspace(1e-5, np.pi, 800)]  # steps of 1.6%
 _WIDTHS = np.array([0, 0.15, 0.3, 0.5, 0.75, 1, 1.5, 2.5, 5])

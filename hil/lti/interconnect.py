@@ -9,7 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from hil.lti.system import StateSpace
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
+
+Signals = dict[str, Array]
 
 
 def signals(*sizes: int) -> list[Array]:
@@ -18,12 +20,13 @@ def signals(*sizes: int) -> list[Array]:
     return [identity[start:end] for start, end in itertools.pairwise(ends)]
 
 
-def assemble(next_states: Sequence[Array], outputs: Sequence[Array], period_s: float) -> StateSpace:
-    top, bottom = np.vstack(next_states), np.vstack(outputs)
-    states = len(top)
-    return StateSpace(
-        top[:, :states], top[:, states:], bottom[:, :states], bottom[:, states:], period_s
-    )
+def assemble(
+    next_states: Sequence[Array], outputs: Signals, inputs: Signals, period_s: float
+) -> StateSpace:
+    top, bottom = np.vstack(next_states), np.vstack([*outputs.values()])
+    (a, b), (c, d) = np.hsplit(top, [len(top)]), np.hsplit(bottom, [len(top)])
+    given, made = ({name: len(rows) for name, rows in side.items()} for side in (inputs, outputs))
+    return StateSpace(a, b, c, d, period_s, input_channels=given, output_channels=made)
 
 
 def observed(
@@ -35,30 +38,35 @@ def observed(
 
 
 def observer(model: StateSpace, correction: Array) -> StateSpace:
-    """From [angle, command] to [next state, innovation]. A command is applied a tick later."""
+    """Its state is the one when the command starts to act, which is a tick later."""
     state, applied, angle, command = signals(
         model.states, model.inputs, model.outputs, model.inputs
     )
     next_state, error = observed(model, correction, state, applied, angle)
-    return assemble([next_state, command], [next_state, error], model.period_s)
+    outputs = {"state": next_state, "command": command, "innovation": error}
+    inputs = {"angle": angle, "command": command}
+    return assemble([next_state, command], outputs, inputs, model.period_s)
 
 
 def closed_loop(rig: StateSpace, controller: StateSpace) -> StateSpace:
-    """Close a controller from [its own inputs, angle] to [command, more] around a rig.
+    """Close a controller around a rig, with the loop's tick of delay.
 
-    The result runs from [those inputs, torque disturbance, angle disturbance] to
-    [angle, command, more], and includes the loop's tick of delay.
+    Its last input is the `angle`, and its first output the `command`. The loop keeps its other
+    channels, and gains a `load` on the torque, `noise` on the sensors, and the measured `angle`.
     """
-    motors, sensors = rig.inputs, rig.outputs
-    x, applied, memory, own, push, noise = signals(
-        rig.states, motors, controller.states, controller.inputs - sensors, motors, sensors
+    motors, sensors, others = rig.inputs, rig.outputs, [*controller.input_channels.items()][:-1]
+    x, applied, memory, *given, load, noise = signals(
+        rig.states, motors, controller.states, *(size for _, size in others), motors, sensors
     )
     angle = rig.c @ x + rig.d @ applied + noise
-    given = np.vstack([own, angle])
-    answer = controller.c @ memory + controller.d @ given
+    heard = np.vstack([*given, angle])
+    answer = controller.c @ memory + controller.d @ heard
     next_states = [
-        rig.a @ x + rig.b @ (applied + push),
+        rig.a @ x + rig.b @ (applied + load),
         answer[:motors],
-        controller.a @ memory + controller.b @ given,
+        controller.a @ memory + controller.b @ heard,
     ]
-    return assemble(next_states, [angle, answer], rig.period_s)
+    answers = np.vsplit(answer, [*itertools.accumulate(controller.output_channels.values())])
+    outputs = {"angle": angle, **dict(zip(controller.output_channels, answers, strict=False))}
+    inputs = dict(zip(controller.input_channels, given, strict=False), load=load, noise=noise)
+    return assemble(next_states, outputs, inputs, rig.period_s)

@@ -1,17 +1,17 @@
-"""LQR gains for many weights at once. SciPy's solver takes one problem, and a millisecond."""
+"""Riccati and Lyapunov equations by doubling: each pass doubles the horizon that is covered.
+
+Design solves thousands of them. SciPy's solvers take one at a time, and a millisecond for each.
+"""
 
 import numpy as np
 
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 
 MOST_DOUBLINGS = 60
 
 
 def lqr_gains(a: Array, b: Array, state_weight: Array, input_weight: Array) -> Array:
-    """The gain F of u = F x. The weights may have leading axes, and must be positive definite.
-
-    By structure-preserving doubling: each pass doubles the horizon that `cost` covers.
-    """
+    """The gain F of u = F x. The weights may have leading axes, and R must be positive definite."""
     states = len(a)
     authority = b @ np.linalg.solve(input_weight, b.T)
     cost, authority, motion = np.broadcast_arrays(state_weight, authority, a)
@@ -24,3 +24,16 @@ def lqr_gains(a: Array, b: Array, state_weight: Array, input_weight: Array) -> A
             break
         cost, authority, motion = longer, authority + motion @ spread @ motion.mT, motion @ moved
     return np.asarray(-np.linalg.solve(input_weight + b.T @ cost @ b, b.T @ cost @ a))
+
+
+def gramian(a: Array, b: Array) -> Array | None:
+    """The sum of a^k b b' a'^k, by doubling; None if `a` is not stable."""
+    total = b @ b.T
+    for _ in range(30):
+        size = np.abs(a).max(initial=0.0)
+        if size < 1e-6:
+            return total
+        if not size < 1e20:
+            break
+        total, a = total + a @ total @ a.T, a @ a
+    return None

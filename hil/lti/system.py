@@ -1,25 +1,42 @@
 """A discrete linear system, as a description with no state."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 import scipy.linalg
-from numpy.typing import NDArray
 
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array, Complex
 
-Complex = NDArray[np.complexfloating]
+Channels = dict[str, int]  # the size of each, in order
+Names = str | tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class StateSpace:
-    """x' = a x + b u and y = c x + d u, where u acts from one tick to the next."""
+    """x' = a x + b u and y = c x + d u, where u acts from one tick to the next.
+
+    Inputs and outputs come in named channels, and `system["angle", "load"]` is the part to the
+    first from the second. Unless told otherwise it is a plant, from torque to angle.
+    """
 
     a: Array
     b: Array
     c: Array
     d: Array
     period_s: float
+    _: KW_ONLY
+    input_channels: Channels = field(default_factory=dict)
+    output_channels: Channels = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.input_channels:
+            self.input_channels["torque"], self.output_channels["angle"] = self.d.shape[::-1]
+
+    def __getitem__(self, names: tuple[Names, Names]) -> "StateSpace":
+        outputs, rows = _chosen(self.output_channels, names[0])
+        inputs, columns = _chosen(self.input_channels, names[1])
+        matrices = self.a, self.b[:, columns], self.c[rows], self.d[np.ix_(rows, columns)]
+        return StateSpace(*matrices, self.period_s, input_channels=inputs, output_channels=outputs)
 
     @classmethod
     def from_continuous(
@@ -55,10 +72,6 @@ class StateSpace:
             return np.inf
         return float(np.abs(self.poles).max(initial=0.0))
 
-    def part(self, outputs: slice, inputs: slice = slice(None)) -> "StateSpace":
-        d = self.d[outputs, inputs]
-        return StateSpace(self.a, self.b[:, inputs], self.c[outputs], d, self.period_s)
-
     def delayed(self, ticks: int) -> "StateSpace":
         """The same system with its input arriving `ticks` later."""
         if not ticks:
@@ -85,6 +98,19 @@ class StateSpace:
         seen = ((self.c * scale) @ basis @ state).reshape(self.outputs, self.inputs, len(z))
         return np.asarray(seen.transpose(2, 0, 1) + self.d)
 
+    def responses(self, z: Complex) -> dict[tuple[str, str], Complex]:
+        """The same, by the names of an output and an input."""
+        whole, outputs, inputs = self.response(z), self.output_channels, self.input_channels
+        return {
+            (to, source): whole[:, _chosen(outputs, to)[1]][:, :, _chosen(inputs, source)[1]]
+            for to in outputs
+            for source in inputs
+        }
+
+    def steady_gain(self) -> Array:
+        """Where the outputs of a stable system end after a unit step of each input."""
+        return np.asarray(self.c @ np.linalg.solve(np.eye(self.states) - self.a, self.b) + self.d)
+
     def impulse_response(self, ticks: int) -> Array:
         """The outputs after a unit input at tick 0, with shape (ticks, outputs, inputs)."""
         states, power = self.b[None], self.a
@@ -106,3 +132,10 @@ class StateSpace:
         a = scipy.linalg.block_diag(*blocks, np.diag([*poles[real].real, *[0.0] * spare]))
         b = np.pad(np.linalg.solve(basis, self.b), ((0, spare), (0, 0)))
         return StateSpace(a, b, np.pad(self.c @ basis, ((0, 0), (0, spare))), self.d, self.period_s)
+
+
+def _chosen(channels: Channels, names: Names) -> tuple[Channels, list[int]]:
+    """These channels, and their places."""
+    chosen = {name: channels[name] for name in ([names] if isinstance(names, str) else names)}
+    owners = [name for name, size in channels.items() for _ in range(size)]
+    return chosen, [place for name in chosen for place, owner in enumerate(owners) if owner == name]

@@ -1,53 +1,59 @@
-"""The paper's two forms with a fixed Kalman filter: state gains (II-B) and LQR weights (II-C).
+"""The paper's state gains (II-B) and LQR weights (II-C), each with a fixed Kalman filter.
 
     command = U r + F (x' - X r)
 
 X r and U r are the state and the torque that hold the model at the reference, and x' is the
-filter's estimate. Both forms start from one LQR controller, the baseline of the study.
+filter's estimate, which off the paper's ideal tasks includes a load.
+ Both start from one LQR controller, the baseline of the study.
 """
 
-import contextlib
 import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from hil.controllers.basis import Basis
-from hil.controllers.linear import LinearController, wire
-from hil.design.damper import estimator, gramian
+from hil.controllers.cascade import wire
+from hil.controllers.law import ControlLaw
+from hil.design.base import filters
+from hil.design.certify import certify
 from hil.design.design import Design
-from hil.design.guard import observer_system
-from hil.lti.riccati import lqr_gains
-from hil.lti.system import StateSpace
+from hil.design.lqg import estimator, gains
+from hil.design.steady import Base, Disturbances
+from hil.lti.riccati import gramian, lqr_gains
 from hil.parameterizations.weighted import Weighted
 from hil.runtime.rehearsal import Rehearsal
+from hil_safety.arrays import Array, column
 from hil_safety.faults import InputError
-from hil_safety.lanes import Array
 
 STRENGTHS = 10 ** np.arange(-3, 2.1, 0.25)  # where 1 is full torque at the angle limit
 FILTER_STRENGTHS = (10.0, 100.0)  # to try beside the base controller's own filter
-AIMS = (1.0, 0.95, 0.9, 0.85, 0.8, 0.7)  # the share of the reference that the model is held at
+RAMPS = (0.0, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0)  # how long the reference takes, in episodes
+RAMP_TERMS = 4
 WEIGHT_FLOOR = 1e-5  # each state's share of the weight, at the least
 LARGEST_LOG = 8.0  # of the factor by which learning may change a weight
 MOST_WEIGHTED_STATES = 40  # which make 820 parameters
 
 
 class Servo:
-    """A filter and the feedforward, which are the same whatever the gain."""
+    """A filter, and the way to the rest at the reference, which are the same whatever the gain."""
 
-    def __init__(self, model: StateSpace, correction: Array, aim: float) -> None:
-        references = np.eye(model.outputs, 2 * model.outputs)
-        chains = [(mix, Basis.of([], model.period_s)) for mix in references]
-        self.wiring = wire(observer_system(model, correction), chains, True)
-        still = scipy.linalg.null_space(np.hstack([model.a - np.eye(model.states), model.b]))
-        # With fewer motors than sensors, this is the rest that is nearest to the reference.
-        held = still @ np.linalg.pinv(np.hstack([model.c, model.d]) @ still, rtol=1e-9)
-        self._held_state, self._held_nm = np.vsplit(aim * held, [model.states])
+    def __init__(self, design: Design, filtering: Base, ramp_ticks: float) -> None:
+        self._rests, self._disturbances = design.rests, filtering.disturbances
+        period_s, (references, sensors) = design.model.period_s, design.task.regulated.shape
+        poles = [-2 * RAMP_TERMS / (ramp_ticks * period_s)] * RAMP_TERMS if ramp_ticks else []
+        self._shaper = Basis.of(poles, period_s)
+        chains = [(mix, self._shaper) for mix in np.eye(references, references + sensors)]
+        self.wiring = wire(filtering.observer, chains, True)
 
     def weights(self, gain: Array) -> Array:
-        return np.concatenate([gain, self._held_nm - gain @ self._held_state], axis=-1)
+        whole, feedforward = self._rests.gains(gain, self._disturbances)
+        return np.concatenate([whole, np.kron(feedforward, self._shaper.ramp)], axis=-1)
+
+    def first_command(self, gain: Array) -> Array:
+        """For a unit step of each reference."""
+        return np.asarray(self._rests.gains(gain, self._disturbances)[1] * self._shaper.ramp[0])
 
 
 class Baseline(NamedTuple):
@@ -59,37 +65,47 @@ class Baseline(NamedTuple):
 
 @functools.lru_cache(maxsize=1)
 def baseline(design: Design) -> Baseline:
-    """Aims short of the reference only if the guard would otherwise abort on some likely rig."""
-    rehearsal, found = Rehearsal(design), []
-    for aim in AIMS if design.task.uncertainty else AIMS[:1]:
-        found.append(_best_lqr(design, rehearsal, aim))
+    """It ramps to the reference only if the guard would otherwise abort on some likely rig."""
+    rehearsal, found, filterings = Rehearsal(design), [], list(_filterings(design))
+    for share in RAMPS[:1] if design.is_ideal else RAMPS:
+        servos = [Servo(design, each, share * design.objective.ticks) for each in filterings]
+        found.append(_best_lqr(design, rehearsal, servos))
         if found[-1][0] < Rehearsal.SOME_ABORTED:
             break
     return min(found, key=lambda pair: pair[0])[1]
 
 
-def _best_lqr(design: Design, rehearsal: Rehearsal, aim: float) -> tuple[float, Baseline]:
+def _filterings(design: Design) -> Iterator[Base]:
+    """The paper's filters on its ideal tasks; on any other, ones that estimate a load too."""
+    rests, model, limits = design.rests, design.model, design.limits
+    if design.is_ideal or not design.base.is_offset_free:
+        constant, first = Disturbances.none(model), design.damper
+        others = gains(estimator, model, limits, FILTER_STRENGTHS)
+    else:
+        constant, first = rests.disturbances, design.base
+        others = filters(rests, limits, FILTER_STRENGTHS, design.response_ticks)
+    for correction in (first.correction, *others):
+        yield rests.base(design.damper.gain, correction, constant)
+
+
+def _best_lqr(design: Design, rehearsal: Rehearsal, servos: list[Servo]) -> tuple[float, Baseline]:
     """Of a grid of LQR weights and filters, the certified one that costs least in rehearsal."""
     model, limits = design.model, design.limits
-    servos = [Servo(model, design.base.correction, aim)]
-    for strength in FILTER_STRENGTHS:
-        with contextlib.suppress(ValueError):  # no Riccati solution at this strength
-            servos.append(Servo(model, estimator(model, limits, strength), aim))
     torque_weight = np.diag(np.array(limits.torque_nm) ** -2.0)
     state_weights = np.array([s**2 * shape for shape in _weight_shapes(design) for s in STRENGTHS])
-    gains = lqr_gains(model.a, model.b, state_weights, torque_weight)
-    weights = servos[0].weights(gains)
+    lqrs = lqr_gains(model.a, model.b, state_weights, torque_weight)
+    weights = servos[0].weights(lqrs)
     costs = np.array([rehearsal.costs(servo.wiring, weights) for servo in servos])
     # A linear design is meant to work unclamped, and its first answer to a step is its largest.
-    kick_nm = np.abs(weights[..., model.states :]) @ np.abs(design.objective.target_range_rad).max(
+    kick_nm = np.abs(servos[0].first_command(lqrs)) @ np.abs(design.objective.target_range_rad).max(
         1
     )
     clamps = np.broadcast_to((kick_nm > limits.torque_nm).any(axis=1), costs.shape)
     for place in np.lexsort([costs.ravel(), clamps.ravel()]):
-        servo, best = servos[place // len(gains)], place % len(gains)
-        controller = LinearController(servo.wiring, weights[best], model.period_s)
-        if design.envelope.certify(controller.plant()).holds:
-            chosen = Baseline(servo, state_weights[best], torque_weight, gains[best])
+        servo, best = servos[place // len(lqrs)], place % len(lqrs)
+        controller = ControlLaw(servo.wiring, weights[best], model.period_s)
+        if certify(controller, design).is_certified:
+            chosen = Baseline(servo, state_weights[best], torque_weight, lqrs[best])
             return float(costs.flat[place]), chosen
     raise InputError(
         f"{design.task.name}: no LQR controller is certified to start from; "
@@ -100,7 +116,7 @@ def _best_lqr(design: Design, rehearsal: Rehearsal, aim: float) -> tuple[float, 
 def _weight_shapes(design: Design) -> Iterator[Array]:
     """Weights on the angle, on its speed, and on mixes of the two; each positive definite."""
     model, size = design.model, _state_size(design)
-    angle = model.c / np.array(design.limits.angle_rad)[:, None]
+    angle = design.task.regulated @ model.c / column(design.task.regulated_rad)
     # Taken over some ticks, a speed does not stress the fast modes, which are the least certain.
     spans = sorted({1, design.response_ticks // 16, design.response_ticks // 4} - {0})
     shapes = [angle.T @ angle]
@@ -115,7 +131,7 @@ def _weight_shapes(design: Design) -> Iterator[Array]:
 def _state_size(design: Design) -> Array:
     """How far each state goes when full torque pushes the damped model at random."""
     model = design.model
-    spread = gramian(model.a + model.b @ design.base.gain, model.b * design.limits.torque_nm)
+    spread = gramian(model.a + model.b @ design.damper.gain, model.b * design.limits.torque_nm)
     size = np.zeros(model.states) if spread is None else np.sqrt(np.diag(spread).clip(0))
     return np.where(size > 1e-12 * size.max(), size, size.max() or 1.0)
 

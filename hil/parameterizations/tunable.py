@@ -1,6 +1,5 @@
 """Learning the numbers in the user's own controller, such as the gains of a PID."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,13 +8,13 @@ from numpy.typing import ArrayLike
 
 from hil import plugins
 from hil.controllers.adapter import adopt
-from hil.controllers.linear import Controller
-from hil.design.certificate import Certificate
+from hil.controllers.law import Controller
 from hil.design.certify import certify
 from hil.design.design import Design
+from hil.parameterizations.protocol import Sensitivity
 from hil.parameterizations.weighted import retreat
+from hil_safety.arrays import Array
 from hil_safety.faults import InputError
-from hil_safety.lanes import Array
 
 FIRST_SPREAD = 0.25  # of each starting value
 
@@ -46,33 +45,27 @@ class Tunable:
 
 
 class Tuning:
+    is_offset_free = False  # that is for the user's controller to say
+
     def __init__(self, tunable: Tunable, design: Design) -> None:
-        self._make, self._design = tunable.make, design
-        self.initial, self.spread = tunable.start, tunable.spread
-        # The learner and the session both ask about each candidate, and an answer is slow.
-        self._certified = functools.lru_cache(maxsize=64)(self._certify)
+        self._tunable, self._design, self.initial = tunable, design, tunable.start
         if not self._may_run(self.initial):
-            raise InputError(f"the start is not certified: {self.certify(self.initial)}")
+            found = certify(self.controller(self.initial), design).certificate
+            raise InputError(f"the start is not certified: {found}")
 
     def controller(self, parameters: Array) -> Controller:
         with plugins.blaming("the function that makes the controller"):
-            return adopt(self._make(*parameters.tolist()), self._design.task)
-
-    def certify(self, parameters: Array) -> Certificate | None:
-        return self._certified(np.asarray(parameters, dtype=float).tobytes())
+            return adopt(self._tunable.make(*parameters.tolist()), self._design.task)
 
     def project(self, parameters: Array) -> Array:
         return retreat(parameters, self.initial, self._may_run)
 
-    def sensitivity(self) -> tuple[Array, Array]:
+    def sensitivity(self) -> Sensitivity:
         """Of no parameter: each has a `spread` instead."""
-        sensors, motors = self._design.task.shape
-        ticks = self._design.objective.ticks
-        return np.zeros((0, ticks, sensors)), np.zeros((0, ticks, motors))
+        ticks, task = self._design.objective.ticks, self._design.task
+        regulated, torque = (np.zeros((0, ticks, n)) for n in (len(task.regulated), task.shape[1]))
+        return Sensitivity(regulated, torque, spread=self._tunable.spread)
 
     def _may_run(self, parameters: Array) -> bool:
-        certificate = self.certify(parameters)
-        return certificate is None or certificate.holds  # the session keeps None off a rig
-
-    def _certify(self, packed: bytes) -> Certificate | None:
-        return certify(self.controller(np.frombuffer(packed)), self._design)
+        certificate = certify(self.controller(parameters), self._design).certificate
+        return certificate is None or certificate.holds  # the runner keeps None off a rig

@@ -1,17 +1,17 @@
-"""What the forms that know nothing of robustness share: each candidate is certified on its own."""
+"""A parameterization that knows nothing of robustness: each candidate is judged on its own."""
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from hil.controllers.cascade import Wiring
-from hil.controllers.linear import LinearController
-from hil.design.certificate import Certificate
+from hil.controllers.law import ControlLaw
+from hil.design.certify import certify
 from hil.design.design import Design
 from hil.lti.interconnect import closed_loop
+from hil.parameterizations.protocol import Sensitivity
+from hil_safety.arrays import Array
 from hil_safety.faults import InputError
-from hil_safety.lanes import Array
 
 RETREAT = (1.0, 63 / 64, 15 / 16, 3 / 4, 1 / 2, 1 / 4, 1 / 16)  # shares of the way from `initial`
 NUDGE = 1e-5  # of `reach`, for derivatives
@@ -34,27 +34,28 @@ class Weighted:
         """
         self.design, self.wiring, self.weights = design, wiring, weights
         self.initial, self.reach = initial, reach
-        # The learner and the session both ask about each candidate, and an answer is slow.
-        self._certified = functools.lru_cache(maxsize=64)(self._certify)
+        self.is_offset_free = not design.is_ideal and design.base.is_offset_free
 
-    def controller(self, parameters: Array) -> LinearController:
+    def controller(self, parameters: Array) -> ControlLaw:
         if np.shape(parameters) != self.initial.shape:
             raise InputError(f"expected {self.initial.size} parameters, not {np.shape(parameters)}")
         weights = self.weights(np.array(parameters, dtype=float))
-        return LinearController(self.wiring, weights, self.design.model.period_s)
-
-    def certify(self, parameters: Array) -> Certificate:
-        return self._certified(np.asarray(parameters, dtype=float).tobytes())
+        return ControlLaw(self.wiring, weights, self.design.model.period_s)
 
     def project(self, parameters: Array) -> Array:
         """Retreat towards `initial` until certified. The certified set need not be convex."""
-        if self.design.task.uncertainty is None:
-            return parameters
-        return retreat(parameters, self.initial, lambda nearer: self.certify(nearer).holds)
+        return (
+            parameters if self.design.is_ideal else retreat(parameters, self.initial, self.may_run)
+        )
 
-    def sensitivity(self) -> tuple[Array, Array]:
-        """How each parameter moves angle and torque on the model: (parameters, ticks, axes)."""
-        target = np.abs(self.design.objective.target_range_rad).max(axis=1)
+    def may_run(self, parameters: Array) -> bool:
+        if not np.isfinite(parameters).all():
+            return False
+        found = certify(self.controller(parameters), self.design).certificate
+        return bool(found and found.holds and (found.is_offset_free or not self.is_offset_free))
+
+    def sensitivity(self) -> Sensitivity:
+        target = self.design.objective.furthest_rad
 
         def motion(parameters: Array) -> Array:
             return np.asarray(step_response(self.design, self.controller(parameters)) @ target)
@@ -64,17 +65,8 @@ class Weighted:
             (motion(self.initial + nudge) - motion(self.initial - nudge)) / (2 * nudge.sum())
             for nudge in nudges
         ]
-        angle, torque = np.split(np.array(slopes), [len(target)], axis=2)
-        return angle, torque
-
-    def _certify(self, packed: bytes) -> Certificate:
-        parameters = np.frombuffer(packed)
-        if not np.isfinite(parameters).all():
-            return Certificate(np.inf, np.inf)
-        controller = self.controller(parameters).plant(feedback_only=True)
-        if self.design.task.uncertainty is None:
-            return Certificate(closed_loop(self.design.model, controller).radius, 0.0)
-        return self.design.envelope.certify(controller)
+        angle, torque = np.split(np.array(slopes), [self.design.model.outputs], axis=2)
+        return Sensitivity(angle @ self.design.task.regulated.T, torque, self.reach)
 
 
 def retreat(parameters: Array, initial: Array, may_run: Callable[[Array], bool]) -> Array:
@@ -82,7 +74,7 @@ def retreat(parameters: Array, initial: Array, may_run: Callable[[Array], bool])
     return next(filter(may_run, trials), initial)
 
 
-def step_response(design: Design, controller: LinearController) -> Array:
+def step_response(design: Design, controller: ControlLaw) -> Array:
     """On the model, from each reference to [angle, command]: (ticks, signals, references)."""
-    pulses = closed_loop(design.model, controller.plant()).impulse_response(design.objective.ticks)
-    return np.cumsum(pulses[:, :, : design.model.outputs], axis=0)
+    loop = closed_loop(design.model, controller.plant())[("angle", "command"), "reference"]
+    return np.cumsum(loop.impulse_response(design.objective.ticks), axis=0)

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from hil.design.certificate import Certificate
+from hil.design.certify import Certificate
 from hil.records.frames import Entry
 from hil.records.serialization import from_plain, plain
 from hil.runtime.episode import Episode, Ticks
 from hil.tasks.objective import Ball
 from hil_bridge.backend import RigInfo
+from hil_safety.aborts import Abort
+from hil_safety.arrays import Array
 from hil_safety.faults import Fault, RigError
-from hil_safety.lanes import Array
 
 _AS_THEY_ARE = ("index", "start", "end", "outcome", "clamped_ticks", "unstable")
 
@@ -23,6 +24,7 @@ def episode_entry(episode: Episode) -> Entry:
         "late_ticks": int(episode.ticks.late.sum()),
         "ball": plain(episode.ball),
         "fault": error and [int(error.fault), error.detail],
+        "abort": episode.abort and int(episode.abort),
         "certificate": certificate and plain(certificate),
     }
 
@@ -31,6 +33,7 @@ def ticks_entry(episode: Episode, rig: RigInfo) -> Entry:
     ticks = episode.ticks
     return {
         "parameters": episode.parameters,
+        "reference": episode.reference_rad,
         "angle": _compact(ticks.angle_rad, rig.rad_per_count),
         "requested": ticks.requested_nm,
         "commanded": _compact(ticks.commanded_nm, rig.nm_per_count),
@@ -47,9 +50,11 @@ def episode_from(entry: Entry, bulk: Entry, cost: Entry | None, rig: RigInfo) ->
         _scaled(bulk["applied"], rig.nm_per_count),
         bulk["late"],
     )
-    certificate = entry["certificate"]
+    certificate, ball = entry["certificate"], from_plain(Ball, entry["ball"])
     episode = Episode(
-        ball=from_plain(Ball, entry["ball"]),
+        ball=ball,
+        reference_rad=bulk.get("reference", ball.reference_rad),
+        abort=abort_from(entry),
         ticks=ticks,
         error=error_from(entry),
         certificate=certificate and from_plain(Certificate, certificate),
@@ -59,6 +64,10 @@ def episode_from(entry: Entry, bulk: Entry, cost: Entry | None, rig: RigInfo) ->
     if cost:
         episode.cost, episode.terms = cost["cost"], cost["terms"]
     return episode
+
+
+def abort_from(entry: Entry) -> Abort | None:
+    return Abort(entry["abort"]) if entry.get("abort") else None
 
 
 def error_from(entry: Entry) -> RigError | None:

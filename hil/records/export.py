@@ -57,7 +57,9 @@ def _digest(path: Path) -> bytes:
 def _ticks(run: Run, file: BinaryIO) -> None:
     sensors, motors = run.task.shape
     names = ["episode", "phase", "tick"]
-    for name, axes in zip(_CSV_SIGNALS, (sensors, sensors, motors, motors), strict=True):
+    for name, axes in zip(
+        _CSV_SIGNALS, (len(run.task.regulated), sensors, motors, motors), strict=True
+    ):
         names += [name] if axes == 1 else [f"{name}_{axis + 1}" for axis in range(axes)]
     file.write(",".join(names).encode() + b"\n")
     for episode in run.episodes():
@@ -87,7 +89,8 @@ def _episodes(run: Run, file: BinaryIO) -> None:
 
 def _matrices(run: Run) -> dict[str, Any]:
     """The learned controller as one linear system, if it is one."""
-    plant = getattr(run.stored_controller(), "plant", lambda: None)()
+    law = run.stored_controller()
+    plant = law.plant() if law and law.is_linear and run.has_controller else None
     return {key: getattr(plant, key) for key in ("period_s", *"abcd")} if plant else {}
 
 

@@ -14,9 +14,10 @@ from typing import Any, BinaryIO
 import msgpack
 import numpy as np
 
+from hil.records.migration import upgraded
 from hil_safety.faults import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "record.hil"
 MAGIC = b"hil run\n"
 MAX_ENTRY_BYTES = 2**30
@@ -109,7 +110,8 @@ class Frames:
 
     def _entry(self, file: BinaryIO, offset: int) -> Entry:
         with self.understood():
-            return dict(msgpack.unpackb(self._payload(file, offset), ext_hook=_unpack_numpy))
+            entry = msgpack.unpackb(self._payload(file, offset), ext_hook=_unpack_numpy)
+            return upgraded(dict(entry))
 
     def _payload(self, file: BinaryIO, offset: int) -> bytes:
         head = self._head(file, offset)

@@ -17,9 +17,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hil.records.frames import Entry
-from hil.runtime.tick import COUNTERS, FADE_TICKS, TICKS, Tick, row_width
+from hil.runtime.tick import COUNTERS, FADE_TICKS, TICKS, Row, Tick
 from hil_bridge.backend import MAX_AXES, RigInfo
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 
 # The memory holds 8-byte numbers: the counters, the reference, then the table.
 _REFERENCE, _TABLE = COUNTERS, COUNTERS + MAX_AXES
@@ -89,10 +89,12 @@ def _probe(address: Entry | None) -> bool | None:
         return False
 
 
-def glimpse(address: Entry | None, rig: RigInfo, most_ticks: int) -> Glimpse | None:
+def glimpse(
+    address: Entry | None, rig: RigInfo, references: int, most_ticks: int
+) -> Glimpse | None:
     """None if there is nothing to see. It takes no lock, so a frame can mix two armings."""
-    sensors, motors = len(rig.rad_per_count), len(rig.nm_per_count)
-    width = row_width(sensors, motors)
+    row = Row.of(len(rig.rad_per_count), len(rig.nm_per_count))
+    width = row.width
     if not (address and is_open(address)):
         return None
     try:
@@ -109,9 +111,9 @@ def glimpse(address: Entry | None, rig: RigInfo, most_ticks: int) -> Glimpse | N
     return Glimpse(
         ticks,
         bool(counters[FADE_TICKS] < 0),
-        head[_REFERENCE : _REFERENCE + sensors],
-        rows[:, 1 : 1 + sensors] * np.array(rig.rad_per_count),
-        rows[:, 1 + sensors : 1 + sensors + motors] * np.array(rig.nm_per_count),
+        head[_REFERENCE : _REFERENCE + references],
+        rows[:, row.angle] * np.array(rig.rad_per_count),
+        rows[:, row.applied] * np.array(rig.nm_per_count),
     )
 
 

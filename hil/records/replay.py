@@ -3,7 +3,6 @@
 Nothing is designed again, as design differs in its last bits between machines. The tick does not.
 """
 
-import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -11,17 +10,19 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from hil.controllers.linear import Controller
+from hil.controllers.law import Controller
+from hil.design.certify import waive
 from hil.records.frames import Kind
 from hil.records.run import Run
 from hil.records.serialization import from_plain
 from hil.records.shapes import check_fits
 from hil.runtime.episode import Episode, Ticks
 from hil.runtime.loop import Loop
-from hil_bridge.backend import RigInfo, Sample
-from hil_safety.faults import InputError, RigError
+from hil.runtime.runner import Runner
+from hil_bridge.backend import Capabilities, RigInfo, Sample
+from hil_safety.arrays import Array
+from hil_safety.faults import InputError
 from hil_safety.guard import Guard
-from hil_safety.lanes import Array
 from hil_safety.limits import Limits
 
 
@@ -48,16 +49,17 @@ def replay(
     `own_controller` makes a controller that is the user's code from an episode's parameters.
     """
     run.frames.verify()
-    playback, most_ticks = _Playback(run.rig), int(run.facts["ticks"].max(initial=0))
+    playback = _Playback(run.rig)
     for number, indices in itertools.groupby(range(len(run)), run.session_of):
         session = run.frames.read(Kind.SESSION, number)
         with run.frames.understood():
             guard = from_plain(Guard, session["guard"])
-            check_fits(guard, *run.shape)
-            loop = Loop(playback, guard, from_plain(Limits, session["limits"]))
-            fade_ticks = session["homing"]["fade_ticks"] if session["homing"] else 0
+            check_fits(guard, *run.shape, len(run.task.regulated))
+            runner = Runner(Loop(playback, guard, from_plain(Limits, session["limits"])), playback)
+            playback.fade_ticks = session["homing"]["fade_ticks"] if session["homing"] else 0
         for index in indices:
-            episode, controller = run.episode(index), run.stored_controller(index)
+            episode = run.episode(index)
+            controller: Controller | None = run.stored_controller(index)
             if not len(episode.ticks):
                 continue
             if controller is None:
@@ -66,33 +68,40 @@ def replay(
                         f"{run.folder}: its controller is your own code; give it again"
                     )
                 controller = own_controller(episode.parameters)
-            playback.ticks = episode.ticks
-            with contextlib.suppress(RigError), loop.armed(controller, most_ticks):
-                _go_through(loop, episode, fade_ticks)
-            if loop.interrupts.count:
+            playback.episode, ticks = episode, len(episode.run)
+            again = runner.episode(waive(controller), episode.ball, ticks, episode.reference_rad)
+            if runner.interrupted:
                 raise KeyboardInterrupt
-            if difference := _compare(episode, loop.recorded()):
+            if difference := _compare(episode, again.ticks, session.get("guard_is_partial", False)):
                 return difference
     return None
 
 
-def _go_through(loop: Loop, episode: Episode, fade_ticks: int) -> None:
-    """The phases of `Runner.episode`, each for as long as it lasted."""
-    loop.home(episode.start)
-    loop.forgive()
-    loop.run(episode.end - episode.start, episode.ball.target_rad)
-    if loop.elapsed_ticks == episode.end:
-        loop.home(len(episode.ticks) - episode.end, 0 if loop.aborted else fade_ticks)
+def left_out(run: Run) -> str | None:
+    """What today's kernels cannot recompute."""
+    if any(session.get("guard_is_partial") for session in run.frames.each(Kind.SESSION)):
+        return (
+            "the look-ahead and sensor tests of format 1, and so the commanded torque while homing "
+            "and at the last tick of an episode that they ended"
+        )
+    return None
 
 
-def _compare(episode: Episode, again: Ticks) -> Difference | None:
-    ticks, found = episode.ticks, []
-    for name in ("requested_nm", "commanded_nm"):
+def _compare(episode: Episode, again: Ticks, guard_is_partial: bool) -> Difference | None:
+    ticks, found, rows = episode.ticks, [], np.arange(len(episode.ticks))
+    skipped = dict.fromkeys(("requested_nm", "commanded_nm"), rows < 0)
+    if guard_is_partial:
+        end = episode.end - (episode.outcome != "finished")
+        skipped["requested_nm"] = (rows == rows[-1]) & bool(episode.error)
+        skipped["commanded_nm"] = (rows < episode.start) | (rows >= end)
+    for name, is_skipped in skipped.items():
         old, new = getattr(ticks, name), getattr(again, name)
         shared = old[: len(new)]
         # CPUs differ in which NaN they make.
         same = (shared.view(np.int64) == new.view(np.int64)) | (np.isnan(shared) & np.isnan(new))
-        if (row := int(np.argmin(np.r_[same.all(axis=1), False]))) < len(old):
+        if (row := int(np.argmin(np.r_[same.all(axis=1) | is_skipped[: len(new)], False]))) < len(
+            old
+        ):
             recomputed = new[row].tolist() if row < len(new) else None
             tick = row - episode.start
             found.append(Difference(episode.index, tick, name, old[row].tolist(), recomputed))
@@ -105,19 +114,33 @@ def _rows(table: Array) -> Iterator[tuple[int, ...]]:
 
 
 class _Playback:
-    """A backend that gives the samples of `ticks`, whatever it is told."""
+    """A backend that gives an episode's samples whatever it is told, and homes for as long."""
 
-    ticks: Ticks
+    episode: Episode
+    fade_ticks: int
+    _settlings: int
+    capabilities = Capabilities(simulated=True)
 
     def __init__(self, rig: RigInfo) -> None:
         self.info = dataclasses.replace(rig, lockstep=True)
 
+    @property
+    def most_ticks(self) -> int:
+        return len(self.episode.ticks)
+
+    def settle(self, loop: Loop, fade: bool = False) -> bool:
+        episode, self._settlings = self.episode, self._settlings + 1
+        end = episode.start if self._settlings == 1 else len(episode.ticks)
+        fades = fade and episode.outcome != "aborted"
+        return loop.home(end - loop.elapsed_ticks, self.fade_ticks if fades else 0)
+
     def arm(self, limits: Limits) -> Sample:
-        angle = np.rint(self.ticks.angle_rad / self.info.rad_per_count)
-        applied = np.rint(self.ticks.applied_nm / self.info.nm_per_count)
+        ticks, self._settlings = self.episode.ticks, 0
+        angle = np.rint(ticks.angle_rad / self.info.rad_per_count)
+        applied = np.rint(ticks.applied_nm / self.info.nm_per_count)
         # A row's applied torque came with the next sample. The last sample's angle was not used.
         angles, torques = _rows(np.vstack([angle[1:], angle[-1:]])), _rows(applied)
-        samples = zip(angles, torques, self.ticks.late.tolist(), strict=True)
+        samples = zip(angles, torques, ticks.late.tolist(), strict=True)
         self._samples = cast(Iterator[Sample], samples)  # plain tuples are much quicker to make
         return Sample(angle[0].tolist(), [0] * applied.shape[1], False)
 

@@ -12,16 +12,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hil.controllers.linear import Controller
-from hil.records.entries import episode_from, error_from
+from hil.controllers.law import ControlLaw
+from hil.records.entries import abort_from, episode_from, error_from
 from hil.records.frames import FILE_NAME, FORMAT_VERSION, Entry, Frames, Kind
 from hil.records.serialization import controller_from, from_plain
 from hil.records.shapes import check_fits
+from hil.records.transient import Transient
 from hil.runtime.episode import Episode
 from hil.tasks import Task, load_task
 from hil_bridge.backend import RigInfo
+from hil_safety.arrays import Array
 from hil_safety.faults import InputError, RigError
-from hil_safety.lanes import Array
 
 SIGNALS = ("reference_rad", "angle_rad", "requested_nm", "commanded_nm", "applied_nm")
 _FACTS = np.dtype(
@@ -44,8 +45,8 @@ class Run:
         self.folder = Path(folder)
         self.frames = frames = Frames(record_path(self.folder))
         self.header = frames.read(Kind.START, 0) if frames.count(Kind.START) else {}
-        if (version := self.header.get("format_version")) != FORMAT_VERSION:
-            raise InputError(f"{frames.path}: its format is {version}, not {FORMAT_VERSION}")
+        if (version := self.header.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+            raise InputError(f"{frames.path}: its format is {version}, not 1 to {FORMAT_VERSION}")
         with frames.understood():
             self.rig = from_plain(RigInfo, self.header["rig"])
             self.session = frames.read(Kind.SESSION, -1)
@@ -90,10 +91,11 @@ class Run:
 
     def arrays(self) -> dict[str, Any]:
         """The whole run: a row for each tick, then `cost` and `outcome` for each episode."""
-        rows, (sensors, motors) = self.summary["ticks"], self.task.shape
+        rows, (sensors, motors) = int(self.facts["ticks"].sum()), self.task.shape
         whole: dict[str, Any] = {"episode": np.empty(rows, int), "tick": np.empty(rows, int)}
         whole |= {name: np.empty(rows, bool) for name in ("running", "late")}
         whole |= {n: np.empty((rows, sensors if n.endswith("rad") else motors)) for n in SIGNALS}
+        whole["reference_rad"] = np.empty((rows, len(self.task.regulated)))
         costs, first = np.empty(len(self)), 0
         for index, episode in enumerate(self.episodes()):
             for name, values in columns(episode).items():
@@ -133,6 +135,30 @@ class Run:
             return self.frames.read(Kind.LEARNED, -1)
 
     @property
+    def has_controller(self) -> bool:
+        """Whether it has one to give. Format 1 did not say in which episode that had run."""
+        return not self.header["learns"] or self.learned.get("episode", 0) is not None
+
+    @property
+    def shown_episode(self) -> int | None:
+        """The one that ran the returned controller, or else the last that finished."""
+        if self.header["learns"] and self.learned.get("episode") is not None:
+            return int(self.learned["episode"])
+        return max(np.flatnonzero(np.isfinite(self.costs)).tolist(), default=None)
+
+    @property
+    def aborts(self) -> list[dict[str, Any]]:
+        """Each aborted `episode`, with its `tick` and the guard's `cause`."""
+        indices = np.flatnonzero(self.facts["outcome"] == "aborted").tolist()
+        with self.frames.understood():
+            entries = (self.frames.read(Kind.EPISODE, index) for index in indices)
+            return [
+                {"episode": entry["index"], "tick": entry["end"] - entry["start"] - 1}
+                | {"cause": abort.cause if (abort := abort_from(entry)) else "it is not on record"}
+                for entry in entries
+            ]
+
+    @property
     def parameters(self) -> Array:
         """Of the learned controller."""
         return np.asarray(self.learned["parameters"])
@@ -140,6 +166,8 @@ class Run:
     @functools.cached_property
     def controller(self) -> Any:
         """The learned controller, rebuilt from its coefficients."""
+        if not self.has_controller:
+            raise InputError(f"{self.folder}: no episode finished, so it has no learned controller")
         if (controller := self.stored_controller()) is None:
             raise InputError(
                 f"{self.folder}: its controller is your own code, which a record does not hold; "
@@ -147,12 +175,13 @@ class Run:
             )
         return controller
 
-    def stored_controller(self, episode: int | None = None) -> Controller | None:
+    def stored_controller(self, episode: int | None = None) -> ControlLaw | None:
         """The one that ran in an episode, or else the learned one. None for the user's own code."""
         with self.frames.understood():
             entry = self.learned if episode is None else self.frames.read(Kind.TICKS, episode)
             controller = controller_from(entry["controller"])
-            check_fits(controller, *self.shape)
+            if controller:
+                check_fits(controller, *self.shape, len(self.task.regulated))
         return controller
 
     def session_of(self, episode: int) -> int:
@@ -189,6 +218,12 @@ class Run:
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
         facts, costs = self.facts, self.costs[np.isfinite(self.costs)].tolist()
+        shown, compared = self.shown_episode, self.learned.get("comparison", {})
+        transient = dict.fromkeys(Transient._fields)
+        if shown is not None:
+            transient = Transient.of(
+                self.episode(shown), self.task, self.rig.rad_per_count
+            )._asdict()
         return {
             "run": str(self.folder),
             "episodes": len(self),
@@ -203,6 +238,11 @@ class Run:
             "best_cost": min(costs, default=None),
             "final_cost": costs[-1] if costs else None,
             "converged": bool(self.learned.get("converged")),
+            "returned_episode": self.learned.get("episode"),
+            "returned_cost": compared.get("cost"),
+            "model_design_cost": compared.get("model_design_cost"),
+            **transient,
+            "aborts": self.aborts,
         }
 
 
@@ -220,6 +260,8 @@ def columns(episode: Episode) -> dict[str, Any]:
         "episode": np.full(len(tick), episode.index),
         "tick": tick,
         "running": running,
-        "reference_rad": np.where(running[:, None], episode.ball.target_rad, 0.0),
+        "reference_rad": np.where(
+            running[:, None], episode.reference_rad.take(tick, 0, mode="clip"), 0.0
+        ),
         **vars(episode.ticks),
     }

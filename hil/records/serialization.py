@@ -1,34 +1,14 @@
-"""Controllers and other structures as plain data, and back.
-
-A record is data: it picks a class from `KINDS` by its key, and can name no other code.
-"""
+"""Controllers and other structures as plain data, and back. A record can name no code."""
 
 import dataclasses
 import functools
-import importlib
 import types
 import typing
 from typing import Any, TypeVar
 
-from hil.controllers.linear import Controller
-
-# To store another kind, add it here. It is a dataclass or a named tuple whose annotated fields
-# are numbers, arrays, more such structures, `Controller`s, or tuples of these.
-# If a kernel runs it, `shapes.py` must know its sizes.
-KINDS = {
-    "linear": "hil.controllers.linear:LinearController",
-    "state-space": "hil.controllers.state_space:StateSpaceController",
-    "switching": "hil.parameterizations.switching:Switching",
-    "continuous": "hil.parameterizations.continuous:Continuous",
-    "network": "hil.parameterizations.nonlinear:NetworkController",
-}
-OWN = "own"  # the user's code, of which a record holds only the name
+from hil.controllers.law import ControlLaw, Controller
 
 Structure = TypeVar("Structure")
-
-
-class OwnCode(Exception):
-    """This controller, or a part of it, is not data."""
 
 
 def code_name(choice: Any) -> str:
@@ -40,22 +20,16 @@ def code_name(choice: Any) -> str:
 
 
 def stored(controller: Controller) -> dict[str, Any]:
-    try:
-        data: dict[str, Any] = _plain(Controller, controller)
-    except OwnCode:
-        data = {"kind": OWN, "data": {"name": code_name(controller)}}
-    return data
+    """Of the user's own code, only the name."""
+    if isinstance(controller, ControlLaw):
+        return {"kind": "law", "data": plain(controller)}
+    return {"kind": "own", "data": {"name": code_name(controller)}}
 
 
-def controller_from(data: dict[str, Any]) -> Controller | None:
-    """None for the user's own code."""
-    if data["kind"] == OWN:
-        return None
-    module, name = KINDS[data["kind"]].split(":")
-    controller: Controller = from_plain(
-        getattr(importlib.import_module(module), name), data["data"]
-    )
-    return controller
+def controller_from(data: dict[str, Any]) -> ControlLaw | None:
+    if data["kind"] not in ("law", "own"):
+        raise ValueError(f"no controller is of the kind {data['kind']!r}")
+    return from_plain(ControlLaw, data["data"]) if data["kind"] == "law" else None
 
 
 def plain(structure: Any) -> dict[str, Any]:
@@ -72,11 +46,6 @@ def _plain(hint: Any, value: Any) -> Any:
     hint = _unless_none(hint)
     if value is None:
         return None
-    if hint is Controller:
-        kind = next((kind for kind, name in KINDS.items() if name == code_name(value)), None)
-        if kind is None:
-            raise OwnCode
-        return {"kind": kind, "data": plain(value)}
     if typing.get_origin(hint) in (tuple, list):
         return [_plain(typing.get_args(hint)[0], part) for part in value]
     return plain(value) if _is_structure(hint) else value
@@ -86,8 +55,6 @@ def _from_plain(hint: Any, value: Any) -> Any:
     hint = _unless_none(hint)
     if value is None:
         return None
-    if hint is Controller:
-        return controller_from(value)
     if (sequence := typing.get_origin(hint)) in (tuple, list):
         return sequence(_from_plain(typing.get_args(hint)[0], part) for part in value)
     return from_plain(hint, value) if _is_structure(hint) else value

@@ -2,6 +2,7 @@
 
 import collections
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from hil.lti.system import StateSpace
 from hil.records.frames import Kind
 from hil.records.run import Run
 from hil.runtime.episode import Episode
-from hil_safety.lanes import Array
+from hil.tasks import Task
+from hil_safety.arrays import Array
 
 
 class DiskMargins(NamedTuple):
@@ -41,13 +43,38 @@ def margins(rig: StateSpace, controller: StateSpace) -> DiskMargins | None:
         return None
     frequencies = np.unique(np.r_[GRID[1:], around(poles)])
     frequencies = frequencies[frequencies > 0]
-    noise = slice(-sensors, None)
-    seen = StateSpace(
-        loop.a, loop.b[:, noise], loop.c[:sensors], loop.d[:sensors, noise], rig.period_s
-    )
-    s, identity = seen.response(np.exp(1j * frequencies)), np.eye(sensors)
+    s, identity = loop["angle", "noise"].response(np.exp(1j * frequencies)), np.eye(sensors)
     disk = 1 / float(gain(s - identity / 2).max())
     return DiskMargins(frequencies / (math.tau * rig.period_s), gain(s), gain(identity - s), disk)
+
+
+class Angle(NamedTuple):
+    """One that is worth a chart."""
+
+    name: str
+    weights: Array  # on the sensors
+    limit_rad: float
+    target: int | None  # its place in the reference
+
+
+def angles(task: Task, limits_rad: Sequence[float]) -> list[Angle]:
+    """The sensors, then the regulated outputs unless those are the sensors."""
+    sensors = np.eye(task.shape[0])
+    are_same = np.array_equal(task.regulated, sensors)
+    groups = [
+        ("angle", sensors, limits_rad, are_same),
+        ("regulated", task.regulated, task.regulated_rad.tolist(), True),
+    ]
+    return [
+        Angle(
+            f"{name} {row + 1}" if len(rows) > 1 else name,
+            rows[row],
+            limit,
+            row if has_target else None,
+        )
+        for name, rows, limits, has_target in groups[: 2 - are_same]
+        for row, limit in enumerate(limits)
+    ]
 
 
 def modelled_rad(run: Run, episode: Episode) -> Array:
@@ -56,20 +83,22 @@ def modelled_rad(run: Run, episode: Episode) -> Array:
     A controller that is the user's code is not on record, so the applied torque stands in for it.
     """
     model, controller, ticks = run.task.plant(), run.stored_controller(episode.index), episode.run
-    target, limit = np.array(episode.ball.target_rad), np.array(run.session["limits"]["torque_nm"])
+    reference, limit = episode.reference_rad, np.array(run.session["limits"]["torque_nm"])
     step = np.block([[model.a, model.b], [model.c, model.d]])
-    now, angles = np.zeros(model.states + model.inputs), np.empty_like(ticks.angle_rad)
+    now, modelled = np.zeros(model.states + model.inputs), np.empty_like(ticks.angle_rad)
     state, applied = now[: model.states], now[model.states :]
     if controller:
         controller.reset()
     with np.errstate(all="ignore"):
         for tick, torque in enumerate(ticks.applied_nm):
             after = step @ now
-            state[:], angles[tick] = after[: model.states], after[model.states :]
+            state[:], modelled[tick] = after[: model.states], after[model.states :]
             if controller:
-                torque = controller.step(target, angles[tick], applied)
+                torque = controller.step(
+                    reference[min(tick, len(reference) - 1)], modelled[tick], applied
+                )
             applied[:] = np.minimum(np.maximum(torque, -limit), limit)
-    return angles
+    return modelled
 
 
 def terms(run: Run) -> dict[str, Array]:

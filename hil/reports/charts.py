@@ -10,10 +10,10 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from hil.records.run import Run
-from hil.reports.analysis import DiskMargins
+from hil.reports.analysis import Angle, DiskMargins
 from hil.runtime.episode import Episode
 from hil.tasks.task import Catch
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 
 BLUE, ORANGE, GREEN, RED, PURPLE = "#1668b8", "#e08a00", "#13885f", "#c8372d", "#8a5bb8"
 INK, GREY, FAINT = "#22272e", "#949ca6", "#e6e9ed"
@@ -82,26 +82,29 @@ def cost_terms(axes: Axes, terms: Mapping[str, Array]) -> None:
     legend(axes)
 
 
-def angle(axes: Axes, run: Run, episodes: Mapping[str, Episode], sensor: int) -> None:
+def angle(axes: Axes, run: Run, episodes: Mapping[str, Episode], shown: Angle) -> None:
     """The last of `episodes` stands out. Each has its own target."""
     for label, episode, colour in _layers(episodes):
-        values, period_s = episode.run.angle_rad[:, sensor], run.task.period_s
+        values, period_s = episode.run.angle_rad @ shown.weights, run.task.period_s
         axes.plot(np.arange(len(values)) * period_s, values, color=colour, label=label)
-        target, is_front = episode.ball.target_rad[sensor], colour == BLUE
+        if shown.target is None:
+            continue
+        target, is_front = episode.ball.target_rad[shown.target], colour == BLUE
         mark: Any = {"color": GREEN if is_front else GREY, "label": "target" if is_front else None}
         if isinstance(run.task.maneuver, Catch):
             ring: Any = {"markersize": 9, "markerfacecolor": "none", "markeredgewidth": 1.8}
             axes.plot(episode.ball.arrival_tick * period_s, target, "o", **ring, **mark)
         else:
             axes.axhline(target, linestyle=":", linewidth=1.4, **mark)
-    _limits(axes, run.session["limits"]["angle_rad"], sensor, "angle", "rad")
+    _limit(axes, shown.limit_rad, f"{shown.name} (rad)")
 
 
 def torque(axes: Axes, run: Run, episodes: Mapping[str, Episode], motor: int) -> None:
     for label, episode, colour in _layers(episodes):
         values = episode.run.applied_nm[:, motor]
         axes.plot(np.arange(len(values)) * run.task.period_s, values, color=colour, label=label)
-    _limits(axes, run.session["limits"]["torque_nm"], motor, "torque", "N m")
+    limits = run.session["limits"]["torque_nm"]
+    _limit(axes, limits[motor], axis_label("torque", motor, len(limits), "N m"))
 
 
 def model_fit(axes: Axes, period_s: float, measured: Array, modelled: Array, label: str) -> None:
@@ -160,9 +163,9 @@ def _layers(episodes: Mapping[str, Episode]) -> list[tuple[str, Episode, str]]:
     return list(zip(episodes, episodes.values(), colours, strict=False))
 
 
-def _limits(axes: Axes, limits: list[float], axis: int, what: str, unit: str) -> None:
+def _limit(axes: Axes, limit: float, label: str) -> None:
     """A limit that is far away is named instead of drawn, so as not to flatten the signal."""
-    (low, high), limit = axes.get_ylim(), limits[axis]
+    low, high = axes.get_ylim()
     near = [side * limit for side, reach in ((-1, -low), (1, high)) if reach > 0.42 * limit]
     for level in near:
         axes.axhline(level, color=RED, linestyle="--", linewidth=1)
@@ -170,7 +173,7 @@ def _limits(axes: Axes, limits: list[float], axis: int, what: str, unit: str) ->
     axes.set_ylim(low, high + 0.15 * (high - low))  # room for the label
     text = f"limit ±{limit:.4g}" + ("" if near else ", off the scale")
     axes.text(0.01, 0.99, text, transform=axes.transAxes, color=RED, fontsize=8.5, va="top")
-    axes.set(xlabel="time (s)", ylabel=axis_label(what, axis, len(limits), unit))
+    axes.set(xlabel="time (s)", ylabel=label)
 
 
 def _by_episode(axes: Axes, episodes: int, values: Array, label: str) -> None:

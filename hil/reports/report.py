@@ -15,12 +15,11 @@ import tomli_w
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hil.design.certify import linear_law
 from hil.design.uncertainty import RigSet
 from hil.records.frames import Kind
 from hil.records.run import Run
 from hil.reports import analysis, charts
-from hil.reports.picture import first_and
+from hil.reports.picture import first_and_returned
 from hil.reports.verdict import Verdict, counted, verdict
 from hil.runtime.episode import Episode
 from hil.tasks.task import Catch, Task
@@ -49,13 +48,13 @@ class Section:
 
 
 def report(run: Run) -> Path:
-    shown = first_and(run, "best")
+    shown = first_and_returned(run)
     with matplotlib.style.context(["default", charts.STYLE]), run.frames.understood():
         sections = [_learning(run)]
         if shown:
             best = [*shown.values()][-1]
             sections += [_episodes(run, shown), _terms(run, shown), _model(run, best)]
-        sections += [_margins(run), _timing(run), _faults(run), _provenance(run)]
+        sections += [_margins(run), _timing(run), *_aborts(run), _faults(run), _provenance(run)]
     backend = None if run.session["simulated"] else run.session["backend"]
     return write_page(run.folder / "report.html", run.task, verdict(run), sections, backend)
 
@@ -86,7 +85,11 @@ def _learning(run: Run) -> Section:
     with section.chart("The cost of each episode") as axes:
         charts.learning_curve(axes, run)
     facts, summary = run.facts, run.summary
-    costs = [(f"{key.title()} cost", summary[f"{key}_cost"]) for key in ("first", "best", "final")]
+    costs = [
+        ("Cost of the returned controller", summary["returned_cost"]),
+        ("Of the first, on that target", run.learned.get("comparison", {}).get("first_cost")),
+        ("Of the best design on the model alone, estimated", summary["model_design_cost"]),
+    ]
     section.rows = [
         ("Episodes", f"{len(run):,}"),
         *((name, f"{cost:.4g}") for name, cost in costs if cost is not None),
@@ -99,16 +102,15 @@ def _learning(run: Run) -> Section:
 
 
 def _episodes(run: Run, shown: dict[str, Episode]) -> Section:
-    section = Section(
-        f"First and best {'catch' if isinstance(run.task.maneuver, Catch) else 'step'}"
-    )
-    for what, draw, count in zip(
-        ("angle", "applied torque"), (charts.angle, charts.torque), run.task.shape, strict=True
-    ):
-        for axis in range(count):
-            with section.chart(f"The {what} over time, with its limit") as axes:
-                draw(axes, run, shown, axis)
-                charts.legend(axes)
+    section = Section("The catch" if isinstance(run.task.maneuver, Catch) else "The step")
+    for angle in analysis.angles(run.task, run.session["limits"]["angle_rad"]):
+        with section.chart(f"The {angle.name} over time, with its limit") as axes:
+            charts.angle(axes, run, shown, angle)
+            charts.legend(axes)
+    for motor in range(run.task.shape[1]):
+        with section.chart("The applied torque over time, with its limit") as axes:
+            charts.torque(axes, run, shown, motor)
+            charts.legend(axes)
     return section
 
 
@@ -152,17 +154,21 @@ def _model(run: Run, episode: Episode) -> Section:
 
 def _margins(run: Run) -> Section:
     section = Section("Sensitivity and margins")
-    if len(run) and (certificate := run.episode(-1).certificate):
+    if len(run) and (
+        certificate := run.episode(
+            -1 if run.shown_episode is None else run.shown_episode
+        ).certificate
+    ):
         if run.task.uncertainty or not certificate.holds:
-            section.notes.append(f"The certificate of the last controller that ran: {certificate}.")
+            section.notes.append(f"Its certificate: {certificate}.")
         else:
             section.notes.append("The task states no uncertainty, so only the model is certified.")
     controller = run.stored_controller()
-    plant = linear_law(controller, run.task) if controller else None
+    plant = controller.linear_part(True) if controller and controller.is_linear else None
     nominal = plant and analysis.margins(run.task.plant(), plant)
     if not (plant and nominal):
         why = "is unstable on the model" if plant else "is not one linear system on record"
-        section.notes.append(f"The final controller {why}, so it has no margins to show.")
+        section.notes.append(f"The returned controller {why}, so it has no margins to show.")
         return section
     columns, worst = {"On the model": nominal}, None
     if (rigs := RigSet(run.task)).dimensions:
@@ -173,7 +179,7 @@ def _margins(run: Run) -> Section:
             worst = min(filter(None, corners), key=lambda margins: margins.disk)
             columns[f"Worst of {len(corners)} corner rigs"] = worst
     section.notes.append(
-        "These are disk margins of the final controller at the sensors, worked out from the model "
+        "These are that controller's disk margins at the sensors, worked out from the model "
         "and not measured. They count the loop's tick of delay."
     )
     with section.chart("Sensitivity S and complementary sensitivity T by frequency") as axes:
@@ -206,6 +212,15 @@ def _timing(run: Run) -> Section:
             mean_us = 1e6 * facts["duration_s"] / facts["ticks"]
             charts.histogram(axes, mean_us, np.ones(len(facts)), "episodes", 0)
     return section
+
+
+def _aborts(run: Run) -> Iterator[Section]:
+    if aborts := run.summary["aborts"][-MOST_FAULTS:]:
+        section = Section("Aborted episodes")
+        section.head = ("Episode", "After", "Why")
+        for episode, tick, cause in (abort.values() for abort in aborts):
+            section.rows.append((str(episode), f"{tick * run.task.period_s:.3g} s", cause))
+        yield section
 
 
 def _faults(run: Run) -> Section:

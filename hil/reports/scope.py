@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 
 LABEL_COLUMNS = 10
 RED, GREEN, YELLOW, CYAN = 31, 32, 33, 36

@@ -1,18 +1,21 @@
 """A run in a few sentences, for the terminal and the head of the report."""
 
+import collections
 import shlex
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from hil.design.certify import NO_OFFSET
 from hil.records.live import is_open
 from hil.records.run import Run
 from hil.runtime.episode import Episode
 from hil.tasks.objective import FIT_TICKS, slope_weights
 from hil.tasks.task import Catch
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 
-CLEAR_FALL = 0.8  # a cost under this share of the first is more than the luck of the ball
+NEAR = 1.1  # times the model's design: about what its estimate, and the price of a load, can add
 LATE_SHARE = 0.001  # more late ticks than this are worth a look
 
 
@@ -24,17 +27,12 @@ class Verdict(NamedTuple):
 
 def verdict(run: Run) -> Verdict:
     summary, ending = run.summary, run.ending
-    first, final = summary["first_cost"], summary["final_cost"]
-    done, finished = counted(len(run), "episode"), np.flatnonzero(np.isfinite(run.costs))
-    fell = first is not None and first - final > (1 - CLEAR_FALL) * abs(first)
-    if first is None:
-        progress = "No episode ran to its end."
-    elif not run.header["learns"] or len(finished) == 1:
-        progress = f"The mean cost was {np.nanmean(run.costs):.4g} in {done}."
-    else:
-        went = "fell" if fell else "did not clearly fall:"
-        progress = f"The cost {went} from {first:.4g} to {final:.4g} in {done}."
-    details = [_outcome(run, run.episode(finished[-1]))] if len(finished) else []
+    done, shown = counted(len(run), "episode"), run.shown_episode
+    progress, is_gain, details = _progress(run)
+    if shown is not None:
+        details += _outcome(run, run.episode(shown))
+    for cause, count in collections.Counter(each["cause"] for each in summary["aborts"]).items():
+        details.append(f"The guard aborted {counted(count, 'episode')}: {cause}.")
     details.append(
         "{unstable_episodes:,} unstable and {aborted_episodes:,} aborted episodes, {}; "
         "{late_ticks:,} of {ticks:,} ticks late.".format(
@@ -51,10 +49,9 @@ def verdict(run: Run) -> Verdict:
         clean = clean and summary["late_ticks"] <= LATE_SHARE * summary["ticks"]
         if summary["converged"]:
             details.insert(0, "The learner converged: it expects no further gain.")
-        if first is None:
+        if shown is None:
             return Verdict("bad", progress, details)
-        good = clean and (fell or not run.header["learns"])
-        return Verdict("good" if good else "mixed", progress, details)
+        return Verdict("good" if clean and is_gain else "mixed", progress, details)
     if not ending and is_open(run.session["live"]):
         return Verdict("mixed", f"Still running, after {done}.", [progress, *details])
     if run.header["learns"]:
@@ -69,17 +66,58 @@ def counted(number: int, thing: str) -> str:
     return f"{number:,} {thing}{'' if number == 1 else 's'}"
 
 
-def _outcome(run: Run, episode: Episode) -> str:
-    angle, (target, arrival) = episode.run.angle_rad, episode.ball
+def _progress(run: Run) -> tuple[str, bool, list[str]]:
+    """The headline, whether the run did what it was for, and more to say about that."""
+    done, compared = counted(len(run), "episode"), run.learned.get("comparison")
+    if run.shown_episode is None:
+        return "No episode ran to its end.", False, []
+    if not (run.header["learns"] and compared):
+        return (
+            f"The mean cost was {np.nanmean(run.costs):.4g} in {done}.",
+            not run.header["learns"],
+            [],
+        )
+    cost, designed = compared["cost"], compared["model_design_cost"]
+    headline = f"After {done} the cost is {cost:.4g}"
+    details = [f"That is the controller of episode {run.shown_episode}."]
+    if not compared["improved"]:
+        details[0] += " On equal targets, it is not clearly better than the first."
+    if designed is None:
+        first = f"{compared['first_cost']:.4g}"
+        against = f", against {first} for the first on an equal target" * compared["improved"]
+        return f"{headline}{against}.", compared["improved"], details
+    details.append("The model's design was not run: its cost is from a fit to the recorded ticks.")
+    headline += f", against about {designed:.3g} for the best design on the model alone."
+    return headline, compared["improved"] and cost <= NEAR * designed, details
+
+
+def _outcome(run: Run, episode: Episode) -> Iterator[str]:
+    angle, (target, arrival) = episode.run.angle_rad @ run.task.regulated.T, episode.ball
     torque_share = np.abs(episode.run.applied_nm) / run.session["limits"]["torque_nm"]
-    torque = f"with at most {torque_share.max():.0%} of the torque limit"
-    if not isinstance(run.task.maneuver, Catch):
-        return f"The last step ended {_sizes(angle[-1] - target)} rad from its target, {torque}."
-    near = angle[arrival - FIT_TICKS : arrival + FIT_TICKS + 1]
-    return (
-        f"The last catch was {_sizes(angle[arrival] - target)} rad from its target and moving at "
-        f"{_sizes(slope_weights() @ near / run.task.period_s)} rad/s, {torque}."
+    torque, summary = f"with at most {torque_share.max():.0%} of the torque limit", run.summary
+    if isinstance(run.task.maneuver, Catch):
+        near = angle[arrival - FIT_TICKS : arrival + FIT_TICKS + 1]
+        yield (
+            f"Its catch was {_sizes(angle[arrival] - target)} rad from its target and moving at "
+            f"{_sizes(slope_weights() @ near / run.task.period_s)} rad/s, {torque}."
+        )
+    else:
+        yield f"Its step ended {_sizes(angle[-1] - target)} rad from its target, {torque}."
+    settling_s = summary["settling_time_s"]
+    settled = (
+        "did not settle to 2%" if settling_s is None else f"settled to 2% in {settling_s:.3g} s"
     )
+    yield (
+        f"It {settled}, overshot by {summary['overshoot']:.1%}, "
+        f"and ended ringing by {summary['ringing_rad']:.2g} rad r.m.s."
+    )
+    if (found := episode.certificate) and found.load_error is not None and not found.is_offset_free:
+        fails = (
+            "reject a constant load"
+            if (found.reference_error or 0) < NO_OFFSET
+            else "end on its reference"
+        )
+        yield f"It has no integral action, and does not {fails}."
 
 
 def _sizes(values: Array) -> str:

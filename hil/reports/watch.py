@@ -14,6 +14,7 @@ from hil.records.frames import FILE_NAME, Kind
 from hil.records.live import Glimpse, glimpse, is_gone
 from hil.records.run import Run
 from hil.records.writer import is_vacant
+from hil.reports import analysis
 from hil.reports.scope import CYAN, GREEN, RED, YELLOW, Panel
 from hil.reports.verdict import verdict
 
@@ -99,7 +100,7 @@ class Watcher:
 
     def latest(self) -> tuple[str, Glimpse | None]:
         """What the rig is doing, and its last ticks: from the loop itself, or else the record."""
-        live = glimpse(self.session["live"], self.run.rig, self._span)
+        live = glimpse(self.session["live"], self.run.rig, len(self.run.task.regulated), self._span)
         if live and live.ticks:
             moving, self._live_ticks = live.ticks != self._live_ticks, live.ticks
             return (
@@ -121,26 +122,29 @@ class Watcher:
             f"{name}: {len(self.costs)} of {self.session['episodes']} episodes, {self.faults} "
             f"faults, {self.late_ticks} late ticks [{state}]"
         ]
-        height = max(2, (rows - 1) // (sum(task.shape) + 1) - 1)
-        for what, unit, field, bounds, colour in (
-            ("angle", "rad", "angle_rad", limits["angle_rad"], CYAN),
-            ("torque", "N m", "applied_nm", limits["torque_nm"], YELLOW),
-        ):
-            for axis, limit in enumerate(bounds):
-                values = getattr(seen, field)[:, axis] if seen else np.zeros(0)
-                panel = Panel(columns, height, -limit, limit)
-                panel.level(-limit, RED)
-                panel.level(limit, RED)
-                title = f"{what} {axis + 1}" if len(bounds) > 1 else what
-                if len(values):
-                    title += f" {values[-1]:+.4g} {unit}, peak {np.abs(values).max():.4g}"
-                title += f", limit {limit:.4g}"
-                if seen and what == "angle":
-                    panel.level(seen.reference_rad[axis], GREEN)
-                    title += f", target {seen.reference_rad[axis]:.4g}"
-                panel.trace(values, self._span, colour)
-                lines.append(f"{title}; {self._span * task.period_s:.3g} s across")
-                lines += panel.lines((-limit, limit), coloured, braille)
+        nothing, angles = np.zeros((0, task.shape[0])), analysis.angles(task, limits["angle_rad"])
+        panels = [
+            (name, "rad", (seen.angle_rad if seen else nothing) @ weights, limit, target, CYAN)
+            for name, weights, limit, target in angles
+        ]
+        for motor, limit in enumerate(limits["torque_nm"]):
+            name = f"torque {motor + 1}" if task.shape[1] > 1 else "torque"
+            values = seen.applied_nm[:, motor] if seen else np.zeros(0)
+            panels.append((name, "N m", values, limit, None, YELLOW))
+        height = max(2, (rows - 1) // (len(panels) + 1) - 1)
+        for title, unit, values, limit, target, colour in panels:
+            panel = Panel(columns, height, -limit, limit)
+            panel.level(-limit, RED)
+            panel.level(limit, RED)
+            if len(values):
+                title += f" {values[-1]:+.4g} {unit}, peak {np.abs(values).max():.4g}"
+            title += f", limit {limit:.4g}"
+            if seen and target is not None:
+                panel.level(seen.reference_rad[target], GREEN)
+                title += f", target {seen.reference_rad[target]:.4g}"
+            panel.trace(values, self._span, colour)
+            lines.append(f"{title}; {self._span * task.period_s:.3g} s across")
+            lines += panel.lines((-limit, limit), coloured, braille)
         return lines + self._curve(columns, height, coloured, braille)
 
     def _curve(self, columns: int, height: int, coloured: bool, braille: bool) -> list[str]:

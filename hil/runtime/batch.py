@@ -10,16 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hil.controllers.cascade import Wiring
-from hil.controllers.linear import LinearController
+from hil.controllers.law import ControlLaw
 from hil.design.design import Design
-from hil.runtime.tick import FADE_TICKS, new_tick, rewind, run_simulated
+from hil.lti.system import StateSpace
+from hil.runtime.tick import FADE_TICKS, Row, new_tick, rewind, run_simulated
 from hil.tasks import Task, TaskSource, load_task
 from hil.tasks.objective import LARGEST_COST, TERMS, Ball, Columns, cost_terms
+from hil_safety.arrays import Array
 from hil_safety.faults import InputError
 from hil_safety.jit import bind
-from hil_safety.lanes import PACK, Array, zeros
+from hil_safety.lanes import PACK, zeros
 from hil_sim.physics import COSINE, SINE
-from hil_sim.truth import SimulatedRig
+from hil_sim.truth import SimulatedRig, Truth
 
 _EPISODES_AT_ONCE = 2**15  # bounds the memory of `evaluate`
 
@@ -60,7 +62,8 @@ class Batch:
         thrown = balls if isinstance(balls, np.ndarray) else as_rows(balls)
         count, info = len(thrown), self.truth.info()
         sensors, motors = len(info.rad_per_count), len(info.nm_per_count)
-        if (wiring.mixes.shape[1] // 2, wiring.observer.inputs) != (sensors, motors):
+        axes = wiring.observer.outputs, wiring.observer.inputs, wiring.mixes.shape[1]
+        if axes != (sensors, motors, sensors + len(self.objective.prices.miss)):
             raise InputError("the controller and the task differ in their sensors or motors")
         numbers = np.zeros(count, int) if episodes is None else np.asarray(episodes)
         distinct, places = np.unique(numbers, return_inverse=True)
@@ -91,16 +94,18 @@ class Batch:
 class _Pack:
     def __init__(self, batch: Batch, wiring: Wiring) -> None:
         self.objective = objective = batch.objective
+        references, info = len(objective.prices.miss), batch.truth.info()
         self.tick = tick = new_tick(
-            batch.guard, wiring, batch.truth.info(), objective.ticks, packed=True
+            batch.guard, wiring, info, objective.ticks, (1, references), True
         )
         self.rig = batch.truth.at_rest(batch.physics, packed=True)
-        sensors, motors, width = len(tick.angle_rad), len(tick.applied_nm), len(tick.row)
-        self.ended, self.ball, self.terms = (zeros(n, True) for n in (1, 1 + sensors, len(TERMS)))
-        # The simulator applies each command as it is.
+        self.ended, self.ball, self.terms = (
+            zeros(n, True) for n in (1, 1 + references, len(TERMS))
+        )
+        row = Row.of(len(tick.angle_rad), len(tick.applied_nm))
         self.columns = (
-            Columns(1, width, tick.rad_per_count),
-            Columns(1 + sensors + motors, width, tick.nm_per_count),
+            Columns(row.angle.start, row.width, tick.rad_per_count),
+            Columns(row.command.start, row.width, tick.nm_per_count),  # it is applied as it is
         )
         self.simulate = bind(
             run_simulated, tick, batch.physics, self.rig, self.ended, True, objective.ticks
@@ -112,6 +117,7 @@ class _Pack:
             tick.table,
             *self.columns,
             self.ball,
+            tick.reference,
             self.terms,
         )
         self.first_counts = np.array(SimulatedRig(batch.truth, batch.seed).read())[:, None]
@@ -119,13 +125,12 @@ class _Pack:
     def run(self, span: slice, inputs: tuple[Array, Array, Array], results: Results) -> None:
         tick, (weights, balls, phases) = self.tick, (rows[span].T for rows in inputs)
         lanes = balls.shape[1]
-        rewind(tick)
+        tick.cascade.weights[:, :lanes], self.ball[:, :lanes] = weights, balls
+        rewind(tick, self.ball[1:])
         for state in (*self.rig, self.ended):
             state.fill(0.0)
         tick.counters[FADE_TICKS] = -1
-        tick.row[1 : len(balls)] = self.first_counts
-        tick.cascade.weights[:, :lanes], self.ball[:, :lanes] = weights, balls
-        tick.reference_rad[:] = self.ball[1:]
+        tick.angle_counts[:] = self.first_counts
         self.rig.memory[COSINE : SINE + 1, :lanes] = phases
         self.simulate()
         self.score()
@@ -146,7 +151,7 @@ def as_rows(balls: Sequence[Ball]) -> Array:
 
 def evaluate(
     task: TaskSource,
-    controllers: Sequence[LinearController],
+    controllers: Sequence[ControlLaw],
     *,
     balls: int = 64,
     seed: int = 0,
@@ -156,6 +161,8 @@ def evaluate(
     task = load_task(task)
     if balls < 1 or (workers is not None and workers < 1):
         raise InputError("balls and workers must be at least 1")
+    if not all(isinstance(each, ControlLaw) and each.is_cascade for each in controllers):
+        raise InputError("evaluate takes learned linear controllers; `hil.run` takes any other")
     if any(controller.period_s != task.period_s for controller in controllers):
         raise InputError(f"each controller must have the task's period, {task.period_s} s")
     batch = Batch(task, seed)
@@ -173,3 +180,8 @@ def evaluate(
             )
             costs.append(results.cost.reshape(-1, balls).mean(axis=1))
     return np.concatenate(costs)
+
+
+def true_plant(truth: Truth) -> StateSpace:
+    """From the applied torque to the sensors, with the delay but without friction."""
+    return StateSpace(*truth.sensed, truth.period_s).delayed(truth.delay_ticks)

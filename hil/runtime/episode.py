@@ -6,10 +6,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from hil.design.certificate import Certificate
+from hil.design.certify import Certificate
 from hil.tasks.objective import Ball
+from hil_safety.aborts import Abort
+from hil_safety.arrays import Array
 from hil_safety.faults import RigError
-from hil_safety.lanes import Array
 
 Outcome = Literal["finished", "aborted", "fault", "interrupted"]
 
@@ -34,12 +35,14 @@ class Ticks:
 @dataclass(eq=False)
 class Episode:
     ball: Ball
+    reference_rad: Array  # a row for each tick of the run; the last one holds
     ticks: Ticks  # the whole arming: settling, the run, homing
     start: int  # the run is ticks[start:end]
     end: int
     outcome: Outcome
     clamped_ticks: int = 0
     error: RigError | None = None  # also if the run finished and homing then failed
+    abort: Abort | None = None
     # Filled in by the learning loop.
     index: int = 0
     cost: float = np.nan

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hil.design.damper import LONGEST_HOMING_S
+from hil.design.damper import longest_homing_ticks
 from hil.design.design import Design
 from hil.runtime.loop import Loop
 from hil.tasks.fields import per_axis
+from hil_safety.arrays import Array
 from hil_safety.faults import Fault, RigError
 from hil_safety.jit import bind, entry
-from hil_safety.lanes import Array
 
 SETTLED_SHARE = 3e-4  # of the angle limit: the default for limits.settled_rad
 OFFSET_PER_SETTLED = 60  # friction may hold a still arm this many times as far from home
@@ -35,8 +35,9 @@ class Homing(NamedTuple):
         given, window = design.task.limits_table.settled_rad, design.response_ticks
         default = SETTLED_SHARE * np.array(design.limits.angle_rad)
         settled = np.array(per_axis(given, len(default))) if given else default
-        slowest = max(design.base.around(rig).radius for rig in design.rigs.corners)
-        decay_ticks = min(10 / (1 - slowest), 2 * LONGEST_HOMING_S / design.model.period_s)
+        slowest = max(design.damper.around(rig).radius for rig in design.rigs.corners)
+        longest = longest_homing_ticks(design.model.period_s)
+        decay_ticks = min(10 / (1 - slowest), 2 * longest)
         count = design.rad_per_count
         _compiled_measure()  # before any rig is armed
         limits = design.limits
@@ -46,7 +47,7 @@ class Homing(NamedTuple):
         fade_s = max((2.5 * size / rate for size, rate in (*spans, *ramps)), default=0.0)
         return cls(
             window,
-            max(2 * window, round(min(fade_s, LONGEST_HOMING_S) / design.model.period_s)),
+            max(2 * window, round(min(fade_s / design.model.period_s, longest))),
             (30 + round(decay_ticks / window)) * window,
             settled + count / 2,
             OFFSET_PER_SETTLED * settled + count,

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from hil_bridge.backend import Backend
+from hil_bridge.backend import Backend, capabilities
 from hil_safety.faults import Fault, RigError
 
 log = logging.getLogger(__name__)
@@ -131,7 +131,7 @@ class _Hung(BaseException):
 
 def _latch_and_suspend(backend: Backend) -> None:
     try:
-        getattr(backend, "stop", backend.disarm)()
+        (capabilities(backend).stop or backend.disarm)()
     except RigError as error:
         log.error("the rig did not confirm the stop: %s", error)
     if sys.platform != "win32":

@@ -3,26 +3,27 @@
 import contextlib
 import functools
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 
 import numpy as np
 
-from hil.controllers.linear import Controller, LinearController, wire
+from hil.controllers.cascade import wire
+from hil.controllers.law import ControlLaw, Controller
 from hil.runtime import tick as kernels
 from hil.runtime.episode import Ticks
 from hil.runtime.interrupts import Interrupts
 from hil.runtime.pinned import bound_tick
-from hil.runtime.tick import FADE_TICKS, FADED_TICKS, TICKS
-from hil_bridge.backend import Backend
+from hil.runtime.tick import FADE_TICKS, FADED_TICKS, TICKS, Row
+from hil_bridge.backend import Backend, capabilities
 from hil_bridge.realtime import realtime
+from hil_safety.aborts import Abort
+from hil_safety.arrays import Array
 from hil_safety.faults import Fault, InputError, RigError
 from hil_safety.guard import ABORTED, CLAMPED_TICKS, FAULT, Guard
 from hil_safety.jit import bind
-from hil_safety.lanes import Array
 from hil_safety.limits import Limits
 from hil_safety.linear import no_system
-from hil_sim.backend import Simulator
 
 
 class Loop:
@@ -36,24 +37,30 @@ class Loop:
         self.interrupts = Interrupts()
         self.rad_per_count = np.array(backend.info.rad_per_count, dtype=float)
         self._sensors, self._motors = len(guard.angle_rad), len(guard.torque_nm)
-        self._width = kernels.row_width(self._sensors, self._motors)
+        self._layout = Row.of(self._sensors, self._motors)
         self._command_counts = np.zeros(self._motors, dtype=np.int64)
         self._capacity = -1
         self._place: Callable[[kernels.Tick], kernels.Tick] = lambda tick: tick
-        # A subclass may change `exchange`, so it goes tick by tick like any other backend.
-        self._simulator = backend if type(backend) is Simulator else None
+        self._compiled_rig = capabilities(backend).compiled_rig
+        self._reference_shape: tuple[int, ...] = ()
         self._user_step: Callable[[], bool] | None = None
         self._wiring = wire(no_system(self._motors, self._sensors), [], False)
 
     @contextlib.contextmanager
     def armed(
-        self, controller: Controller | None, most_ticks: int, shared: bool = False
+        self,
+        controller: Controller | None,
+        most_ticks: int,
+        reference_rad: Array | None = None,
+        shared: bool = False,
     ) -> Iterator[None]:
         """Compile and allocate, then arm. However the block ends, the rig is disarmed.
 
+        The reference has a row for each tick that the controller runs, and its last row holds.
         `shared` is for a block that runs the user's program: its priority and Ctrl-C stay as is.
         """
-        self._prepare(controller, most_ticks)
+        at_home = np.zeros((1, self._sensors))
+        self._prepare(controller, most_ticks, at_home if reference_rad is None else reference_rad)
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.interrupts.latching(self.backend))
             if not shared:
@@ -65,13 +72,11 @@ class Loop:
             self._take_sample(late, *angle, *applied)
             yield
 
-    def run(self, ticks: int, reference_rad: Sequence[float], first_tick: int | None = 0) -> bool:
+    def run(self, ticks: int, first_tick: int | None = 0) -> bool:
         """Run the controller. False if the guard aborted or Ctrl-C came; a fault raises.
 
         `first_tick` is the place in the episode. With None, the rig is told of no episode.
         """
-        for sensor, angle_rad in enumerate(reference_rad):
-            self._reference_rad[sensor] = angle_rad
         self._counters[FADE_TICKS] = -1
         self._counters[FADED_TICKS] = 0
         return self._go(ticks, self._user_step, first_tick, patience=0)
@@ -94,8 +99,8 @@ class Loop:
         return self._counters[TICKS]
 
     @property
-    def aborted(self) -> bool:
-        return bool(self._status[ABORTED])
+    def abort(self) -> Abort | None:
+        return Abort(int(cause)) if (cause := self._status[ABORTED]) else None
 
     @property
     def clamped_ticks(self) -> int:
@@ -104,24 +109,25 @@ class Loop:
     def last_angle_counts(self, ticks: int) -> Array:
         """A view of the record, with a row for each tick."""
         end = self.elapsed_ticks
-        return self._rows[end - ticks : end, 1 : 1 + self._sensors]
+        return self._rows[end - ticks : end, self._layout.angle]
 
     def latest(self) -> tuple[Array, Array]:
         """The angle and the applied torque of the sample that is still to be answered."""
-        tick, edge = self._tick, 1 + self._sensors
-        angle, applied = tick.row[1:edge], tick.row[edge : edge + self._motors]
-        return angle * tick.rad_per_count, applied * tick.nm_per_count
+        tick = self._tick
+        return tick.angle_counts * tick.rad_per_count, tick.applied_counts * tick.nm_per_count
 
     def late_ticks(self, since: int) -> int:
         """How many of the commands from that tick of this arming on were late."""
-        return int(self._rows[since + 1 : self.elapsed_ticks, 0].sum() + self._tick.row[0])
+        rows, late = self._rows[since + 1 : self.elapsed_ticks], self._layout.late
+        return int(rows[:, late].sum() + self._tick.row[late].sum())
 
     def recorded(self) -> Ticks:
         """A copy of this arming's ticks."""
         tick, count = self._tick, self.elapsed_ticks
         self._rows[count] = tick.row  # the next sample tells what the last command became
-        edges = np.cumsum([1, self._sensors, self._motors, self._motors])
-        late, angle, applied, command, requested = np.hsplit(self._rows[: count + 1], edges)
+        late, angle, applied, command, requested = (
+            self._rows[: count + 1, at] for at in self._layout
+        )
         return Ticks(
             angle[:-1] * tick.rad_per_count,
             requested[:-1].copy(),
@@ -130,14 +136,21 @@ class Loop:
             late[1:, 0] > 0,
         )
 
-    def _prepare(self, controller: Controller | None, most_ticks: int) -> None:
-        linear = controller if isinstance(controller, LinearController) else None
-        if linear and linear.shape != (self._sensors, self._motors):
+    def _prepare(self, controller: Controller | None, most_ticks: int, reference: Array) -> None:
+        law, axes = controller if isinstance(controller, ControlLaw) else None, reference.shape[1]
+        if law and (*law.shape, law.references) != (self._sensors, self._motors, axes):
             raise InputError("the controller and the rig differ in their sensors or motors")
-        if most_ticks > self._capacity or (linear and linear.wiring is not self._wiring):
-            self._wiring, self._capacity = linear.wiring if linear else self._wiring, most_ticks
+        linear = law if law and law.is_cascade else None
+        wiring = linear.wiring if linear else self._wiring
+        fits = most_ticks <= self._capacity and reference.shape == self._reference_shape
+        if not (fits and wiring is self._wiring):
+            self._wiring, self._capacity, self._reference_shape = (
+                wiring,
+                most_ticks,
+                reference.shape,
+            )
             self._allocate()
-        kernels.rewind(self._tick)
+        kernels.rewind(self._tick, reference.ravel())
         self._user_step = None
         if linear:
             self._tick.cascade.weights[:] = linear.weights.ravel()
@@ -146,17 +159,17 @@ class Loop:
             self._user_step = self._step_around(controller)
 
     def _allocate(self) -> None:
-        fresh = kernels.new_tick(self.guard, self._wiring, self.backend.info, self._capacity)
+        fresh = kernels.new_tick(
+            self.guard, self._wiring, self.backend.info, self._capacity, self._reference_shape
+        )
         self._tick = tick = self._place(fresh)
         # Between two ticks the caches are cold, and these are far quicker to index than arrays.
         self._counters = tick.counters.data
         self._status = tick.guarded.status.data.cast("B").cast("d")
-        self._reference_rad = tick.reference_rad.data.cast("B").cast("d")
-        self._rows = tick.table.reshape(-1, self._width)
-        layout = struct.Struct(f"{1 + self._sensors + self._motors}d")
+        self._rows = tick.table.reshape(-1, self._layout.width)
+        layout = struct.Struct(f"{self._layout.applied.stop}d")
         self._take_sample = functools.partial(layout.pack_into, tick.row.data, 0)
-        if self._simulator:
-            rig = self._simulator.rig
+        if rig := self._compiled_rig:
             self._run_simulated = bind(
                 kernels.run_simulated, tick, rig.physics, rig.state, np.zeros(1), later=(True, 0)
             )
@@ -167,7 +180,7 @@ class Loop:
         tick = self._tick
         start = bind(kernels.start_tick, tick)
         finish = bind(kernels.finish_tick, tick, self._command_counts)
-        requested, status = tick.row[-self._motors :], tick.guarded.status
+        requested, status = tick.requested_nm, tick.guarded.status
         # Copies, as a controller that kept `angle_rad` for its derivative would see it change.
         reference, angle, applied = (
             tick.reference_rad.copy,
@@ -202,8 +215,8 @@ class Loop:
             raise ValueError(f"this arming has room for {self._capacity} ticks")
         if self.interrupts.count > patience:
             return False
-        if self._simulator and not user_step:
-            self._simulator.rig.follow_episode(-1 if first_tick is None else first_tick)
+        if self._compiled_rig and not user_step:
+            self._compiled_rig.follow_episode(-1 if first_tick is None else first_tick)
             going = self._run_simulated(first_tick is not None, ticks)
         else:
             numbers = (

@@ -12,7 +12,7 @@ from hil.design.uncertainty import RigSet
 from hil.runtime.batch import Batch, as_rows
 from hil.tasks.models import ArmModel, Simulation
 from hil.tasks.objective import ABORTED_COST
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 
 RIGS = 8
 PUSH = 0.02  # of the torque at which the cost saturates

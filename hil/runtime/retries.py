@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from hil_bridge.backend import Backend
+from hil_bridge.backend import Backend, capabilities
 from hil_safety.faults import Fault, RigError
 
 MOST_IN_A_ROW = 3
@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 class Retries:
     def __init__(self, backend: Backend) -> None:
-        self._recover = getattr(backend, "recover", None)
+        self._recover = capabilities(backend).recover
         self._in_a_row = 0
 
     def after(self, error: RigError | None) -> RigError | None:

@@ -20,7 +20,7 @@ from hil.tasks.fields import (
     Spectrum,
     Table,
 )
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 from hil_sim import exact
 from hil_sim.arm import Arm
 

@@ -1,14 +1,16 @@
 """What an episode is for: the balls that are thrown, and the cost of the paper's Eq. 10."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from hil.tasks.fields import per_axis
 from hil.tasks.task import Catch, Task
+from hil_safety.arrays import Array
 from hil_safety.faults import InputError
 from hil_safety.jit import entry, kernel
-from hil_safety.lanes import Array, Lanes, Value, any_lane, get, put, where
+from hil_safety.lanes import Lanes, Value, any_lane, get, put, where
 from hil_safety.linear import larger
 
 TERMS = ("effort", "miss", "speed", "saturation", "crash")
@@ -28,12 +30,18 @@ class Ball(NamedTuple):
     target_rad: tuple[float, ...]
     arrival_tick: int
 
+    @property
+    def reference_rad(self) -> Array:
+        """A reference has a row for each tick from the throw, and its last row holds."""
+        return np.array([self.target_rad], dtype=float)
+
 
 class Prices(NamedTuple):
-    """The [cost] table, with an entry for each motor or sensor."""
+    """The [cost] table, with an entry for each motor or regulated output."""
 
     period_s: float
     tracking: bool  # the miss is integrated, instead of taken at the arrival
+    regulated: Array
     effort: Array
     miss: Array
     speed: Array
@@ -55,23 +63,26 @@ class Objective:
     def __init__(self, task: Task) -> None:
         if task.maneuver is None or task.cost is None:
             raise InputError(f"{task.name}: [{'cost' if task.maneuver else 'task'}] is missing")
-        (sensors, motors), weights, limits = task.shape, task.cost, task.limits
+        motors, outputs, weights = task.shape[1], len(task.regulated), task.cost
         self.maneuver, self.period_s = task.maneuver, task.period_s
-        self.target_range_rad = np.array(per_axis(task.maneuver.target_rad, sensors))
+        self.target_range_rad = np.array(per_axis(task.maneuver.target_rad, outputs))
         self.prices = Prices(
             task.period_s,
             not isinstance(task.maneuver, Catch),
+            task.regulated,
             np.array(per_axis(weights.effort, motors)),
-            np.array(per_axis(weights.miss, sensors)),
-            np.array(per_axis(weights.speed, sensors)),
+            np.array(per_axis(weights.miss, outputs)),
+            np.array(per_axis(weights.speed, outputs)),
             weights.saturation,
             weights.crash,
-            np.array(per_axis(weights.saturation_nm or list(limits.torque_nm), motors)),
-            np.array(per_axis(weights.crash_rad or list(limits.angle_rad), sensors)),
+            np.array(per_axis(weights.saturation_nm or list(task.limits.torque_nm), motors)),
+            np.array(per_axis(weights.crash_rad or task.regulated_rad.tolist(), outputs)),
         )
         self.last_arrival_tick = round(task.maneuver.span_s[1] / task.period_s)
         # Every episode is this long, so the controller cannot tell when the ball arrives.
         self.ticks = self.last_arrival_tick + (0 if self.prices.tracking else FIT_TICKS + 1)
+        self.draw = functools.lru_cache(maxsize=256)(self._draw)  # a study's learners share balls
+        self.furthest_rad: Array = np.abs(self.target_range_rad).max(axis=1)
 
     def ball_at(self, quantiles: Array) -> Ball:
         """The ball at these places, from 0 to 1, in the ranges of speed and of each target."""
@@ -83,7 +94,7 @@ class Objective:
         speed = slow + (fast - slow) * float(quantiles[0])
         return Ball(targets, round(self.maneuver.ball_distance_m / speed / self.period_s))
 
-    def draw(self, seed: int, index: int) -> Ball:
+    def _draw(self, seed: int, index: int) -> Ball:
         return self.ball_at(np.random.default_rng([seed, index]).random(self._dimensions))
 
     def spread(self, count: int) -> list[Ball]:
@@ -104,8 +115,8 @@ class Objective:
         angle = Columns(0, sensors + motors, np.ones(sensors))
         applied = Columns(sensors, sensors + motors, np.ones(motors))
         table, terms = np.hstack([angle_rad, applied_nm]).ravel(), np.zeros(len(TERMS))
-        thrown = np.array([ball.arrival_tick, *ball.target_rad], dtype=float)
-        cost_terms(self.prices, self.ticks, table, angle, applied, thrown, terms)
+        arrival, reference = np.full(1, float(ball.arrival_tick)), ball.reference_rad.ravel()
+        cost_terms(self.prices, self.ticks, table, angle, applied, arrival, reference, terms)
         return dict(zip(TERMS, terms.tolist(), strict=True))
 
     def aborted_cost(self, ticks: Value) -> Value:
@@ -138,11 +149,12 @@ def cost_terms(
     table: Lanes,
     angle: Columns,
     applied: Columns,
-    ball: Lanes,
+    arrival_tick: Lanes,
+    reference: Lanes,
     terms: Lanes,
 ) -> None:
-    """Fill `terms`. `ball` is the arrival tick, then each target."""
-    arrival = get(ball, 0)
+    """Fill `terms`. The rows of `reference` lie end to end."""
+    arrival, outputs = get(arrival_tick, 0), len(prices.miss)
     effort = miss = speed = saturation = crash = 0.0
     for motor in range(len(prices.effort)):
         total = peak = 0.0
@@ -155,11 +167,16 @@ def cost_terms(
             peak = larger(peak, square)
         effort += prices.effort[motor] * prices.period_s * total
         saturation = larger(saturation, _excess(peak, prices.saturation_nm[motor]))
-    for sensor in range(len(prices.miss)):
+    for row in range(outputs):
         total = peak = slope = 0.0
         for tick in range(ticks):
-            value = angle.scale[sensor] * get(table, angle.first + sensor + tick * angle.stride)
-            offset, error = float(tick) - arrival, value - get(ball, 1 + sensor)
+            value, first = 0.0, angle.first + tick * angle.stride
+            for sensor in range(len(angle.scale)):
+                value += (
+                    prices.regulated[row, sensor] * angle.scale[sensor] * get(table, first + sensor)
+                )
+            wanted = get(reference, min(tick * outputs, len(reference) - outputs) + row)
+            offset, error = float(tick) - arrival, value - wanted
             peak = larger(peak, where(offset <= 0.0, value * value, 0.0))
             near = abs(offset) <= float(FIT_TICKS)
             if prices.tracking:
@@ -167,9 +184,9 @@ def cost_terms(
             elif any_lane(near):
                 total += where(offset == 0.0, error * error, 0.0)
                 slope += where(near, (_LINEAR - _CUBIC * offset * offset) * offset * value, 0.0)
-        miss += prices.miss[sensor] * total
-        speed += prices.speed[sensor] / (prices.period_s * prices.period_s) * slope * slope
-        crash = larger(crash, _excess(peak, prices.crash_rad[sensor]))
+        miss += prices.miss[row] * total
+        speed += prices.speed[row] / (prices.period_s * prices.period_s) * slope * slope
+        crash = larger(crash, _excess(peak, prices.crash_rad[row]))
     put(terms, 0, effort)
     put(terms, 1, miss)
     put(terms, 2, speed)

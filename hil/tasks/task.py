@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, ValidationError, model_validator
 
 from hil.lti.system import StateSpace
@@ -24,6 +25,7 @@ from hil.tasks.fields import (
 from hil.tasks.messages import explain
 from hil.tasks.models import ArmModel, Model, Simulation, Uncertainty, changed
 from hil_bridge.backend import MAX_AXES
+from hil_safety.arrays import Array
 from hil_safety.faults import InputError
 from hil_safety.limits import WATCHDOG_S, Limits
 from hil_sim.truth import LARGEST_COUNT, SimulatedRig, Truth
@@ -37,6 +39,7 @@ class Catch(Table):
     ball_speed_m_per_s: PositiveRange
     ball_distance_m: Positive
     reset: Literal["home", "instant"] = "home"
+    regulated: Matrix | None = None
 
     @property
     def span_s(self) -> tuple[float, float]:
@@ -49,6 +52,7 @@ class Track(Table):
     target_rad: Ranges
     duration_s: Positive
     reset: Literal["home", "instant"] = "home"
+    regulated: Matrix | None = None
 
     @property
     def span_s(self) -> tuple[float, float]:
@@ -79,6 +83,7 @@ class LimitsTable(Table):
     torque_rate_nm_per_s: Positives | None = None
     watchdog_s: Annotated[float, Field(gt=0, le=10)] = WATCHDOG_S
     settled_rad: Positives | None = None
+    regulated_rad: Positives | None = None
 
 
 class ControllerTable(Table):
@@ -127,6 +132,28 @@ class Task(Table):
         return self.model.shape if self.model else (len(table.angle_rad), len(table.torque_nm))
 
     @property
+    def regulated(self) -> Array:
+        """W: a row of weights on the sensors for each output that has a target and a cost."""
+        rows = self.maneuver and self.maneuver.regulated
+        return np.array(rows, dtype=float) if rows else np.eye(self.shape[0])
+
+    @property
+    def regulated_rad(self) -> Array:
+        """How far each of those may go, by its own limit or the sensors'."""
+        implied = np.abs(self.regulated) @ self.limits.angle_rad
+        return np.asarray(np.minimum(implied, self.limits_table.regulated_rad or np.inf))
+
+    @property
+    def sees(self) -> NDArray[np.bool_]:
+        """Whether each motor may use each sensor."""
+        return np.array(self.controller.sees or np.ones(self.shape[::-1])) > 0
+
+    @property
+    def hears(self) -> NDArray[np.bool_]:
+        """Whether each motor may use each reference: only if it sees all of that output."""
+        return np.asarray(~(~self.sees @ (self.regulated != 0).T))
+
+    @property
     def limits(self) -> Limits:
         table, (sensors, motors) = self.limits_table, self.shape
         return Limits(
@@ -135,6 +162,8 @@ class Task(Table):
             per_axis(table.speed_rad_per_s or [], sensors),
             per_axis(table.torque_rate_nm_per_s or [], motors),
             table.watchdog_s,
+            tuple(map(tuple, self.regulated.tolist())) if table.regulated_rad else (),
+            per_axis(table.regulated_rad or [], len(self.regulated)),
         )
 
     def needs_model(self) -> Model:
@@ -188,7 +217,16 @@ class Task(Table):
             problem = f"give a row for each input ({motors}), of 0 or 1 for each output ({sensors})"
             raise KeyProblem("controller.sees", problem)
         tables = self.tables()
-        for axes, what, keys in ((motors, "input", _PER_MOTOR), (sensors, "output", _PER_SENSOR)):
+        rows = self.regulated
+        if rows.shape[1] != sensors or len(rows) > MAX_AXES or not rows.any(axis=1).all():
+            problem = f"give up to {MAX_AXES} rows, each with a weight for each output ({sensors})"
+            raise KeyProblem("task.regulated", f"{problem}, and none all zero")
+        regulated = "row of task.regulated" if "regulated" in tables.get("task", {}) else "output"
+        for axes, what, keys in (
+            (motors, "input", _PER_MOTOR),
+            (sensors, "output", _PER_SENSOR),
+            (len(rows), regulated, _PER_REGULATED),
+        ):
             for key in keys.split():
                 table, name = key.split(".")
                 if len(tables.get(table, {}).get(name, [0])) not in (1, axes):
@@ -201,9 +239,10 @@ class Task(Table):
             allowed = f"{MIN_EPISODE_TICKS} to {MAX_EPISODE_TICKS:,}"
             problem = f"an episode must last {allowed} ticks of period_s, not {longest:,.0f}"
             raise KeyProblem(f"task.{key}", problem)
-        targets = np.abs(per_axis(maneuver.target_rad, self.shape[0])).max(axis=1)
-        if (targets >= self.limits.angle_rad).any():
-            raise KeyProblem("task.target_rad", "it must lie inside limits.angle_rad")
+        targets = np.abs(per_axis(maneuver.target_rad, len(self.regulated))).max(axis=1)
+        if (targets >= self.regulated_rad).any():
+            also = " and limits.regulated_rad" * bool(self.limits_table.regulated_rad)
+            raise KeyProblem("task.target_rad", f"it must lie inside limits.angle_rad{also}")
         if isinstance(maneuver, Track) and self.cost and any(self.cost.speed):
             raise KeyProblem("cost.speed", "only a catch has a speed at arrival")
 
@@ -212,14 +251,14 @@ class Task(Table):
             if not np.isfinite(self.plant().a).all():
                 raise KeyProblem("model", "it overflows within one period; check its units")
         is_arm, truth = isinstance(model, ArmModel), self.simulation or Simulation()
-        doubts = self.uncertainty or Uncertainty()
+        stated = self.uncertainty or Uncertainty()
         for key in ("spring", "youngs_modulus", "inertia", "tip_mass_kg"):
-            if getattr(doubts, key) and not is_arm:
+            if getattr(stated, key) and not is_arm:
                 raise KeyProblem(f"uncertainty.{key}", "only a flexible-arm model has this")
         for key in ("coulomb_nm", "stiction_nm"):
             if getattr(truth, key) and getattr(truth, "kind", model.kind) != "flexible-arm":
                 raise KeyProblem(f"simulation.{key}", "only a flexible-arm model has a hub")
-        if doubts.extremes and is_arm:
+        if stated.extremes and is_arm:
             raise KeyProblem("uncertainty.extremes", "only a state-space model has these")
         if 0 < truth.stiction_nm < truth.coulomb_nm:
             raise KeyProblem("simulation.stiction_nm", "it cannot be below coulomb_nm")
@@ -228,7 +267,7 @@ class Task(Table):
         ):
             raise KeyProblem("simulation.angle_resolution_rad", "too fine for 32-bit counts")
         variants = [
-            ("uncertainty.extremes", e.model_dump(exclude_none=True)) for e in doubts.extremes
+            ("uncertainty.extremes", e.model_dump(exclude_none=True)) for e in stated.extremes
         ]
         for table, changes in [("simulation", truth.model_extra or {}), *variants]:
             try:
@@ -240,14 +279,8 @@ class Task(Table):
                 raise KeyProblem(table, "it must keep the model's inputs and outputs")
 
 
-def linear_plant(truth: Truth) -> StateSpace:
-    """From the applied torque to the sensors, with the delay but without friction."""
-    sensed = StateSpace(*truth.plant, truth.period_s).part(slice(len(truth.limits.angle_rad)))
-    return sensed.delayed(truth.delay_ticks)
-
-
 _PER_MOTOR = """limits.torque_nm limits.torque_rate_nm_per_s cost.effort cost.saturation_nm
     simulation.disturbance_nm"""
-_PER_SENSOR = """limits.angle_rad limits.speed_rad_per_s limits.settled_rad task.target_rad
-    cost.miss cost.speed cost.crash_rad simulation.angle_noise_rad
-    simulation.angle_resolution_rad"""
+_PER_SENSOR = """limits.angle_rad limits.speed_rad_per_s limits.settled_rad
+    simulation.angle_noise_rad simulation.angle_resolution_rad"""
+_PER_REGULATED = "task.target_rad cost.miss cost.speed cost.crash_rad limits.regulated_rad"

@@ -10,16 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from hil.controllers.adapter import adopt
-from hil.design.certify import linear_law
+from hil.controllers.adapter import adopt, as_law
 from hil.design.design import within
 from hil.design.guard import plain_guard
 from hil.runtime.backends import opened
 from hil.runtime.loop import Loop
 from hil.tasks import TaskSource, load_task
-from hil_bridge.backend import Backend, RigInfo, Sample
+from hil_bridge.backend import Backend, RigInfo, Sample, capabilities
+from hil_safety.arrays import Array
 from hil_safety.faults import Fault, InputError, RigError
-from hil_safety.lanes import Array
 from hil_safety.limits import Limits
 
 TRIAL_TICKS = 100
@@ -31,7 +30,7 @@ def check_controller(controller: Any, task: TaskSource) -> None:
     __tracebackhide__ = True
     task = load_task(task)
     (sensors, motors), limits = task.shape, task.limits
-    scales = 0.1 * np.r_[limits.angle_rad, limits.angle_rad, limits.torque_nm]
+    scales = 0.1 * np.r_[task.regulated_rad, limits.angle_rad, limits.torque_nm]
     given = np.random.default_rng(0).uniform(-1, 1, (TRIAL_TICKS, len(scales))) * scales
     seconds: list[float] = []
 
@@ -39,7 +38,10 @@ def check_controller(controller: Any, task: TaskSource) -> None:
         controller.reset()
         torques = []
         for row in given:
-            arguments, began = np.split(row.copy(), [sensors, 2 * sensors]), time.perf_counter()
+            arguments, began = (
+                np.split(row.copy(), [-sensors - motors, -motors]),
+                time.perf_counter(),
+            )
             torque = controller.step(*arguments)
             seconds.append(time.perf_counter() - began)
             torques.append(np.array(torque, dtype=float, ndmin=1))
@@ -53,7 +55,7 @@ def check_controller(controller: Any, task: TaskSource) -> None:
             np.array_equal(answers(), answers()),
             "the same inputs gave other torques after reset(), so a run would not replay",
         )
-        linear_law(controller, task)
+        as_law(controller, task)
     typical_s = statistics.median(seconds)
     _require(
         typical_s < task.period_s / 2,
@@ -84,7 +86,8 @@ def check_backend(backend: str | Backend, task: TaskSource) -> None:
                 _require(False, "exchange() must raise RigError while the rig is disarmed")
         if not info.lockstep:
             _check_watchdog(loop)
-            getattr(rig, "recover", lambda: None)()
+            if recover := capabilities(rig).recover:
+                recover()
 
 
 def _check_arming(loop: Loop) -> None:
@@ -92,7 +95,7 @@ def _check_arming(loop: Loop) -> None:
     nudges = (*NUDGES, 1)  # it ends with a torque, which disarming must drop
     with loop.armed(_Nudges(info, nudges), len(nudges)):
         began = time.perf_counter()
-        if not loop.run(len(nudges), [0.0] * len(info.rad_per_count), None):
+        if not loop.run(len(nudges), None):
             raise KeyboardInterrupt
         seconds = time.perf_counter() - began
     # Samples that queued up while this host was held up come at once, but they are marked late.
@@ -109,7 +112,7 @@ def _check_watchdog(loop: Loop) -> None:
     try:
         with loop.armed(_Nudges(info, [0] * ticks), ticks):
             time.sleep(ticks * info.period_s)
-            loop.run(ticks, [0.0] * len(info.rad_per_count), None)
+            loop.run(ticks, None)
     except RigError as error:
         if error.fault is Fault.WATCHDOG:
             return

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hil.controllers.state_space import StateSpaceController
-from hil.design.damper import unmodelled_gain
+from hil.controllers.law import ControlLaw
+from hil.controllers.state_space import law_of
 from hil.design.uncertainty import RigSet
 from hil.lti.interconnect import closed_loop
 from hil.lti.system import StateSpace
@@ -20,7 +20,11 @@ _HALVINGS = 12
 def assert_stable(controller: Any, rig: StateSpace | TaskSource) -> None:
     """On one rig, or on a task's model."""
     __tracebackhide__ = True
-    task = task_around(rig) if isinstance(rig, StateSpace) else load_task(rig)
+    task = load_task(task_around(rig) if isinstance(rig, StateSpace) else rig)
+    if isinstance(controller, ControlLaw) and isinstance(
+        rig, StateSpace
+    ):  # a rig has no references
+        task = task_around(rig, task={"regulated": np.ones((controller.references, rig.outputs))})
     plant = rig if isinstance(rig, StateSpace) else task.plant()
     if problem := _instability(closed_loop(plant, _linear(controller, task))):
         where = rig.description if isinstance(rig, SampledRig) else "the model"
@@ -40,7 +44,7 @@ def assert_robustly_stable(controller: Any, task: TaskSource, samples: int = 200
         loop = closed_loop(rigs.plant(point), law)
         if problem := _instability(loop):
             return problem
-        gain = unmodelled_gain(rigs, loop, *task.shape)
+        gain = rigs.unmodelled_gain(loop)
         return "" if gain < 1 else f"its gain around what is unmodelled is {gain:.3g}, not under 1"
 
     nominal = model_point(rigs)
@@ -81,4 +85,4 @@ def _instability(loop: StateSpace) -> str:
 
 def _linear(controller: Any, task: Task) -> StateSpace:
     source = controller.plant() if hasattr(controller, "plant") else controller
-    return StateSpaceController.of(source, task).plant()
+    return law_of(source, task).plant()

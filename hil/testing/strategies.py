@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from hil.design.uncertainty import RigSet
 from hil.lti.system import StateSpace
-from hil.parameterizations.named import Parameterization
+from hil.parameterizations.protocol import Parameterization
 from hil.tasks import Task, TaskSource, load_task
 from hil.testing.sampled import SampledRig, model_point
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 
 _STEPS = 1000  # whole numbers shrink to zero quickly, and print short
 

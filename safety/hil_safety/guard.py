@@ -3,25 +3,26 @@
 It answers in three ways. It *clamps* torque and its rate, and counts that. It *aborts* when a
 command would take the arm where it could not be stopped, and from then on obeys only its own
 damper. It *trips* on a fault: zero torque, with the first cause latched.
+Its coefficients come from `hil/design/guard.py`.
 """
 
 import math
 from typing import NamedTuple
 
+from hil_safety.aborts import Abort
+from hil_safety.arrays import Array
 from hil_safety.faults import Fault
 from hil_safety.jit import kernel
-from hil_safety.lanes import Array, Lanes, Value, any_lane, get, put, where, zeros
-from hil_safety.linear import System, dot, larger, observe
-from hil_safety.lookout import (
+from hil_safety.lanes import Lanes, Value, any_lane, get, put, where, zeros
+from hil_safety.linear import System, between, dot, innovation, larger, observe
+from hil_safety.predictor import Predictor, PredictorState, allowance, fastest, follow, reach
+from hil_safety.sensors import (
     HISTORY_ROWS,
-    Lookout,
-    LookoutState,
-    allowance,
-    follow_sensor,
+    SensorState,
+    SensorTests,
+    has_jumped,
     is_frozen,
-    largest,
-    reach,
-    watch,
+    unseen_motion,
 )
 
 FAULT, ABORTED, CLAMPED_TICKS, STATUS_ROWS = range(4)
@@ -29,15 +30,19 @@ NOT_FINITE = float(Fault.NOT_FINITE)
 ANGLE_LIMIT = float(Fault.ANGLE_LIMIT)
 SENSOR_JUMP = float(Fault.SENSOR_JUMP)
 SENSOR_FROZEN = float(Fault.SENSOR_FROZEN)
+TOO_FAR, TOO_FAST, MODEL_ERROR = map(float, (Abort.ANGLE, Abort.SPEED, Abort.MODEL_ERROR))
 
 
 class Guard(NamedTuple):
     torque_nm: Array
     torque_step_nm: Array  # the most that a command may change in a tick
     angle_rad: Array
-    damper: System  # the base controller's observer
+    sums: Array  # a row of weights on the sensors, for each sum of them that has a limit
+    sum_rad: Array
+    damper: System  # its observer
     damper_gain: Array
-    lookout: Lookout  # with no states, the guard only clamps and trips
+    predictor: Predictor  # with no states, the guard only clamps and trips
+    sensors: SensorTests
     can_coast: bool  # zero torque keeps the arm bounded
 
 
@@ -46,16 +51,21 @@ class GuardState(NamedTuple):
     command_nm: Lanes
     last_command_nm: Lanes
     damper_work: Lanes
-    lookout: LookoutState
+    predictor: PredictorState
+    sensors: SensorState
 
 
 def new_state(guard: Guard, packed: bool = False) -> GuardState:
-    motors, sensors, rows = len(guard.torque_nm), len(guard.angle_rad), guard.lookout.observer.rows
-    own = (STATUS_ROWS, motors, motors, guard.damper.rows)
-    lookout = (rows, sensors * rows, sensors * motors, sensors * HISTORY_ROWS)
-    status, command, last_command, damper = (zeros(size, packed) for size in own)
-    watching = LookoutState(*(zeros(size, packed) for size in lookout))
-    return GuardState(status, command, last_command, damper, watching)
+    motors, sensors, rows = (
+        len(guard.torque_nm),
+        len(guard.angle_rad),
+        guard.predictor.observer.rows,
+    )
+    sizes = (STATUS_ROWS, motors, motors, guard.damper.rows)
+    status, command, last_command, damper = (zeros(size, packed) for size in sizes)
+    predictor = PredictorState(*(zeros(size, packed) for size in (rows, sensors, sensors)))
+    tests = SensorState(*(zeros(sensors * size, packed) for size in (HISTORY_ROWS, rows)))
+    return GuardState(status, command, last_command, damper, predictor, tests)
 
 
 @kernel
@@ -69,16 +79,30 @@ def check_sample(
         size_rad = abs(get(angle_rad, sensor))
         _trip(state, ~(size_rad < math.inf), NOT_FINITE)
         _trip(state, size_rad > guard.angle_rad[sensor], ANGLE_LIMIT)
+    for row in range(len(guard.sums)):
+        size_rad = abs(dot(guard.sums, row, angle_rad, len(angle_rad)))
+        _trip(state, size_rad > guard.sum_rad[row], ANGLE_LIMIT)
     if guard.damper.states:
         observe(guard.damper, state.damper_work, angle_rad, applied_nm)
-    if guard.lookout.observer.states:
+    if guard.predictor.observer.states:
+        follow(guard.predictor, state.predictor, angle_rad, applied_nm)
         for sensor in range(len(angle_rad)):
-            angle, limit = get(angle_rad, sensor), guard.angle_rad[sensor]
-            jumped = follow_sensor(guard.lookout, state.lookout, sensor, angle, samples)
-            _trip(state, jumped, SENSOR_JUMP)
-            frozen = is_frozen(guard.lookout, state.lookout, sensor, applied_nm, limit)
-            _trip(state, frozen, SENSOR_FROZEN)
-        watch(guard.lookout, state.lookout, angle_rad, applied_nm)
+            _check_sensor(guard, state, sensor, get(angle_rad, sensor), applied_nm, samples)
+
+
+@kernel
+def _check_sensor(
+    guard: Guard, state: GuardState, sensor: int, angle: Value, applied_nm: Lanes, samples: int
+) -> None:
+    tests, model, rows = guard.sensors, guard.predictor.observer, len(state.predictor.work)
+    history = state.sensors.history[sensor * HISTORY_ROWS : (sensor + 1) * HISTORY_ROWS]
+    work = state.sensors.unseen[sensor * rows : (sensor + 1) * rows]
+    error = innovation(model, state.predictor.work, sensor)
+    _trip(state, has_jumped(tests, history, sensor, angle, error, samples), SENSOR_JUMP)
+    unseen_rad = unseen_motion(tests, history, sensor, error, applied_nm, model, work)
+    _trip(
+        state, is_frozen(tests, history, sensor, unseen_rad, guard.angle_rad[sensor]), SENSOR_FROZEN
+    )
 
 
 @kernel
@@ -94,7 +118,7 @@ def check_command(guard: Guard, state: GuardState, requested_nm: Lanes) -> None:
         put(state.command_nm, motor, _limited(guard, state, motor, wanted))
         clamped = where(get(state.command_nm, motor) == wanted, clamped, 1.0)
     put(state.status, CLAMPED_TICKS, get(state.status, CLAMPED_TICKS) + clamped)
-    if guard.lookout.observer.states:
+    if guard.predictor.observer.states:
         _look_ahead(guard, state)
     for motor in range(len(requested_nm)):
         _trip(state, ~(abs(get(state.command_nm, motor)) < math.inf), NOT_FINITE)
@@ -112,23 +136,24 @@ def damper_torque(guard: Guard, state: GuardState, motor: int) -> Value:
 @kernel
 def _look_ahead(guard: Guard, state: GuardState) -> None:
     """Refuse a command that the rig could not hold for its watchdog's timeout and then survive."""
-    lookout, work = guard.lookout, state.lookout.work
-    motors, first = len(state.command_nm), lookout.observer.states
+    predictor, work = guard.predictor, state.predictor.work
+    motors, first = len(state.command_nm), predictor.observer.states
     for motor in range(motors):
         put(work, first + motor, get(state.command_nm, motor))
-    needed, allowed = reach(lookout, work), allowance(lookout, state.lookout)
+    needed, allowed = reach(predictor, work), allowance(predictor, state.predictor)
     was_aborted = get(state.status, ABORTED) > 0.0
     # The damper answers to the angle alone: cutting it in and out for speed would pump the arm.
-    too_fast = ~was_aborted & ~(largest(lookout, lookout.speeding, work) <= 1.0)
+    too_fast = ~was_aborted & ~(fastest(predictor, state.predictor) <= 1.0)
     refused = too_fast | ~(needed <= allowed)
     if not any_lane(refused):
         return
-    put(state.status, ABORTED, where(refused | was_aborted, 1.0, 0.0))
+    cause = where(too_fast, TOO_FAST, where(needed <= 1.0, MODEL_ERROR, TOO_FAR))
+    put(state.status, ABORTED, where(refused & ~was_aborted, cause, get(state.status, ABORTED)))
     if guard.can_coast:
         # The damper may still act if that is no worse than coasting, or it could never home.
         for motor in range(motors):
             put(work, first + motor, 0.0)
-        refused = refused & ~(was_aborted & (needed <= larger(allowed, reach(lookout, work))))
+        refused = refused & ~(was_aborted & (needed <= larger(allowed, reach(predictor, work))))
     for motor in range(motors):
         # Zero is the safe output, so no limit on the rate delays it.
         damping = _limited(guard, state, motor, damper_torque(guard, state, motor))
@@ -139,14 +164,8 @@ def _look_ahead(guard: Guard, state: GuardState) -> None:
 @kernel
 def _limited(guard: Guard, state: GuardState, motor: int, torque_nm: Value) -> Value:
     last, step = get(state.last_command_nm, motor), guard.torque_step_nm[motor]
-    gradual = _between(torque_nm, last - step, last + step)
-    return _between(gradual, -guard.torque_nm[motor], guard.torque_nm[motor])
-
-
-@kernel
-def _between(value: Value, low: Value, high: Value) -> Value:
-    """NaN stays NaN, to be caught as such; `min` and `max` would make it full torque."""
-    return where(value < low, low, where(value > high, high, value))
+    gradual = between(torque_nm, last - step, last + step)
+    return between(gradual, -guard.torque_nm[motor], guard.torque_nm[motor])
 
 
 @kernel

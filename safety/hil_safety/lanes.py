@@ -22,7 +22,6 @@ from numpy.typing import NDArray
 
 PACK = 16  # four AVX registers: enough independent work to hide each operation's latency
 
-Array: TypeAlias = NDArray[np.float64]
 Lanes: TypeAlias = NDArray[np.float64]  # shape (rows,) or (rows, PACK)
 Value: TypeAlias = Any  # a float or a truth value in each lane
 

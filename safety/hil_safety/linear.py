@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hil_safety.arrays import Array
 from hil_safety.jit import kernel
-from hil_safety.lanes import Array, Lanes, Value, get, put, where
+from hil_safety.lanes import Lanes, Value, get, put, where
 
 
 class System(NamedTuple):
@@ -14,7 +15,11 @@ class System(NamedTuple):
     matrix: Array  # [[A, B, L], [C, D, 0]]; L has no columns if nothing corrects the state
     states: int
     inputs: int
-    modal: bool  # A is 2 by 2 blocks on the diagonal
+    modal: int  # this many states come first, in 2 by 2 blocks that move no other state
+
+    @property
+    def outputs(self) -> int:
+        return len(self.matrix) - self.states
 
     @property
     def rows(self) -> int:
@@ -26,19 +31,26 @@ def system(a: Array, b: Array, c: Array, d: Array, correction: Array | None = No
     gain = np.zeros((states, 0)) if correction is None or not correction.any() else correction
     matrix = np.block([[a, b, gain], [c, d, np.zeros((len(c), gain.shape[1]))]])
     pair = np.arange(states) // 2
-    modal = states % 2 == 0 and not a[pair[:, None] != pair].any()
+    moves_others = np.r_[(a * (pair[:, None] != pair)).any(axis=0), True]
+    modal = int(moves_others.argmax()) // 2 * 2
     return System(np.ascontiguousarray(matrix, dtype=float), states, inputs, modal)
 
 
 def no_system(motors: int, sensors: int) -> System:
     """A model that predicts zero, so that its innovation is the measurement."""
-    return System(np.zeros((sensors, motors)), 0, motors, True)
+    return System(np.zeros((sensors, motors)), 0, motors, 0)
 
 
 @kernel
 def larger(best: Value, candidate: Value) -> Value:
     """The maximum, which is NaN if either is."""
     return where(candidate == candidate, where(candidate > best, candidate, best), candidate)
+
+
+@kernel
+def between(value: Value, low: Value, high: Value) -> Value:
+    """NaN stays NaN, to be caught as such; `min` and `max` would make it full torque."""
+    return where(value < low, low, where(value > high, high, value))
 
 
 @kernel
@@ -56,26 +68,26 @@ def output(model: System, work: Lanes, sensor: int) -> Value:
 
 @kernel
 def advance(model: System, work: Lanes) -> None:
-    matrix, states = model.matrix, model.states
-    columns = matrix.shape[1]
-    if model.modal:
-        for pair in range(states // 2):
-            i, j = 2 * pair, 2 * pair + 1
-            first, second = get(work, i), get(work, j)
-            next_first = matrix[i, i] * first + matrix[i, j] * second
-            next_second = matrix[j, i] * first + matrix[j, j] * second
-            for column in range(states, columns):
-                drive = get(work, column)
-                next_first += matrix[i, column] * drive
-                next_second += matrix[j, column] * drive
-            put(work, i, next_first)
-            put(work, j, next_second)
-    else:
-        scratch = len(work) - states
-        for i in range(states):
-            put(work, scratch + i, dot(matrix, i, work, columns))
-        for i in range(states):
-            put(work, i, get(work, scratch + i))
+    matrix, states, modal = model.matrix, model.states, model.modal
+    columns, scratch = matrix.shape[1], len(work) - states
+    for pair in range(modal // 2):
+        i, j = 2 * pair, 2 * pair + 1
+        first, second = get(work, i), get(work, j)
+        next_first = matrix[i, i] * first + matrix[i, j] * second
+        next_second = matrix[j, i] * first + matrix[j, j] * second
+        for column in range(modal, columns):
+            drive = get(work, column)
+            next_first += matrix[i, column] * drive
+            next_second += matrix[j, column] * drive
+        put(work, i, next_first)
+        put(work, j, next_second)
+    for i in range(modal, states):
+        total = 0.0
+        for column in range(modal, columns):
+            total += matrix[i, column] * get(work, column)
+        put(work, scratch + i, total)
+    for i in range(modal, states):
+        put(work, i, get(work, scratch + i))
 
 
 @kernel

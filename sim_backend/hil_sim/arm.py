@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import mpmath
 import numpy as np
 
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 
 
 class Mechanics(NamedTuple):

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from hil_bridge.backend import Sample
+from hil_bridge.backend import Capabilities, Sample
 from hil_safety.faults import Fault, RigError
 from hil_safety.limits import Limits
 from hil_sim.truth import SimulatedRig
@@ -16,6 +16,18 @@ class Simulator:
         self.info = dataclasses.replace(rig.info, lockstep=True)
         self._zeros = [0] * len(rig.info.nm_per_count)
         self._limit_counts: list[int] = []  # empty while disarmed
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(
+            simulated=True,
+            reset=self.reset,
+            snapshot=self.snapshot,
+            restore=self.restore,
+            true_plant=(self.rig.truth.sensed, self.rig.truth.delay_ticks),
+            # A subclass may change `exchange`, so it goes tick by tick like any other backend.
+            compiled_rig=self.rig if type(self) is Simulator else None,
+        )
 
     def arm(self, limits: Limits) -> Sample:
         own = zip(self.info.torque_limit_counts, self.info.nm_per_count, strict=True)

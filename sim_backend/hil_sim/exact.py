@@ -7,7 +7,7 @@ import mpmath
 import numpy as np
 import scipy.linalg
 
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 from hil_sim.arm import Arm, Mechanics
 
 Matrices = tuple[Array, Array, Array, Array]  # A, B, C and D of a discrete system

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from hil_safety.arrays import Array
 from hil_safety.jit import kernel
-from hil_safety.lanes import Array, Lanes, get, put, rint, where
+from hil_safety.lanes import Lanes, get, put, rint, where
 from hil_safety.linear import System, advance, dot, output
 from hil_sim.noise import normal
 

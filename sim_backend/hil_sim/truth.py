@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hil_bridge.backend import RigInfo
+from hil_safety.arrays import Array
 from hil_safety.jit import bind, entry
-from hil_safety.lanes import Array, Lanes, zeros
+from hil_safety.lanes import Lanes, zeros
 from hil_safety.limits import Limits
 from hil_safety.linear import system
 from hil_sim import exact, noise
@@ -44,6 +45,11 @@ class Truth:
     coulomb_nm: float = 0.0
     stiction_nm: float = 0.0
 
+    @property
+    def sensed(self) -> exact.Matrices:
+        (a, b, c, d), sensors = self.plant, len(self.limits.angle_rad)
+        return a, b, c[:sensors], d[:sensors]
+
     def info(self) -> RigInfo:
         limits, period_s = self.limits, self.period_s
         fine = tuple(2.0 ** math.frexp(limit)[1] / FINE_ANGLE_COUNTS for limit in limits.angle_rad)
@@ -61,7 +67,7 @@ class Truth:
         )
 
     def physics(self, seed: int) -> Physics:
-        (a, b, c, d), info, sensors = self.plant, self.info(), len(self.limits.angle_rad)
+        (a, b, c, _), info, sensors = self.plant, self.info(), len(self.limits.angle_rad)
         stopping = np.zeros((1, len(a) + 1))
         if self.coulomb_nm or self.stiction_nm:
             # Summed by `fsum`, as the order of a matrix product depends on the CPU.
@@ -69,7 +75,7 @@ class Truth:
             next_speed = np.array([math.fsum(column) for column in terms.T])
             stopping[0] = -next_speed / next_speed[-1]
         return Physics(
-            system(a, b, c[:sensors], d[:sensors]),
+            system(*self.sensed),
             np.array(info.nm_per_count),
             1 / np.array(info.rad_per_count),
             np.array(self.angle_noise_rad, dtype=float),

@@ -7,10 +7,12 @@ from hypothesis import strategies as st
 
 import hil
 from hil import testing
-from hil.design.certificate import Certificate
+from hil.controllers.state_space import law_of
+from hil.design.certify import Certificate, certify
 from hil.lti.frequency import GRID
 from hil.lti.interconnect import closed_loop
 from tests.support import tasks
+from tests.support.tasks import certificate
 
 TASKS = {
     "lab": lambda: hil.load_task("lab"),
@@ -36,17 +38,16 @@ def test_no_certified_controller_is_unstable_on_a_rig_in_the_set(form, data):
     parameters = data.draw(testing.q_parameters(form))
     if gain := form.small_gain(parameters):
         parameters *= 0.999 / gain  # at the very edge of what is certified
-    assert form.certify(parameters).holds
+    assert certificate(form, parameters).holds
     testing.assert_stable(form.controller(parameters), data.draw(testing.rigs(form.design.task)))
 
 
 def test_the_envelope_covers_the_peaks_of_unseen_rigs(form):
     design, random = form.design, np.random.default_rng(0)
-    sensors, motors = design.task.shape
     for point in random.random((40, design.rigs.dimensions)).tolist():
         loop = design.base.around(design.rigs.plant(point))
         frequencies = np.r_[np.abs(np.angle(loop.poles)), random.uniform(0, np.pi, 50)]
-        mismatch = loop.response(np.exp(1j * frequencies))[:, -sensors:, :motors]
+        mismatch = loop["innovation", "added"].response(np.exp(1j * frequencies))
         assert (np.linalg.norm(mismatch, 2, axis=(1, 2)) <= design.envelope.at(frequencies)).all()
 
 
@@ -59,7 +60,7 @@ def test_the_papers_own_form_is_found_unstable_within_the_uncertainty():
         settings=settings(phases=["generate"]),
     )
     testing.assert_stable(bare.controller(parameters), task)
-    assert not bare.certify(parameters).holds
+    assert not certificate(bare, parameters).holds
 
 
 def test_the_papers_form_is_refused_where_the_arm_homes(lab):
@@ -71,17 +72,17 @@ def test_projection_shrinks_only_the_feedback_part(lab):
     form = hil.Youla(lab)
     wild = np.full(form.initial.size, 1e4)
     tame = form.project(wild)
-    assert not form.certify(wild).holds
-    assert form.certify(tame).holds
+    assert not certificate(form, wild).holds
+    assert certificate(form, tame).holds
     assert (tame == wild).tolist() == (~form.is_feedback).tolist()
-    assert not form.certify(wild * np.nan).holds
+    assert not certificate(form, wild * np.nan).holds
 
 
 def test_the_general_certificate_recovers_youlas_own(lab):
     form = hil.Youla(lab)
     parameters = form.project(np.random.default_rng(0).normal(size=form.initial.size) * 1e3)
-    general = lab.envelope.certify(form.controller(parameters).plant())
-    assert general.small_gain == pytest.approx(form.certify(parameters).small_gain, rel=0.02)
+    general = certify(law_of(form.controller(parameters).plant(), lab.task), lab).certificate
+    assert general.small_gain == pytest.approx(certificate(form, parameters).small_gain, rel=0.02)
 
 
 @pytest.mark.parametrize("field", ["nominal_radius", "small_gain"])

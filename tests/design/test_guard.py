@@ -6,10 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hil
+from hil.design.certify import waive
 from hil.lti.interconnect import closed_loop
+from hil.runtime.batch import true_plant
 from hil.runtime.runner import Runner
 from hil.tasks.objective import ABORTED_COST, Ball
-from hil.tasks.task import linear_plant
 from hil_safety.faults import Fault
 from hil_sim.backend import Simulator
 from tests.support import judge, tasks
@@ -68,7 +69,7 @@ def runner(request):
 @settings(max_examples=200)
 @given(st.lists(st.floats(), min_size=1, max_size=20))
 def test_for_all_floats_the_torque_is_finite_and_within_its_limit(runner, torques):
-    episode = runner.episode(Script(torques), HOME, len(torques))
+    episode = runner.episode(waive(Script(torques)), HOME, len(torques))
     limit = runner.loop.limits.torque_nm[0]
     assert (np.abs(episode.ticks.commanded_nm) <= limit).all()
     if not np.isfinite(torques).all():
@@ -77,7 +78,7 @@ def test_for_all_floats_the_torque_is_finite_and_within_its_limit(runner, torque
 
 
 def test_clamping_is_counted_and_is_no_fault():
-    episode = runner_for(hil.load_task("paper")).episode(Script([6e3, 0, -7e3, 10]), HOME, 4)
+    episode = runner_for(hil.load_task("paper")).episode(waive(Script([6e3, 0, -7e3, 10])), HOME, 4)
     assert (episode.outcome, episode.clamped_ticks) == ("finished", 2)
     assert episode.run.applied_nm[:3, 0].tolist() == [5000, 0, -5000]
 
@@ -92,12 +93,12 @@ def test_clamping_is_counted_and_is_no_fault():
 )
 def test_no_destabilising_controller_passes_a_limit(lab, truth, count):
     task = hil.load_task(lab, simulation=truth)
-    runner, random, rig = runner_for(task), np.random.default_rng(0), linear_plant(task.truth())
+    runner, random, rig = runner_for(task), np.random.default_rng(0), true_plant(task.truth())
     peaks = []
     while len(peaks) < count:
         controller = tasks.hostile(task, random)
         if closed_loop(rig, controller.plant()).radius > 1:
-            episode = runner.episode(controller, Ball((1.0,), 0), 3000)
+            episode = runner.episode(waive(controller), Ball((1.0,), 0), 3000)
             assert episode.error is None
             assert np.abs(episode.ticks.applied_nm).max() <= 1000
             peaks.append(np.abs(episode.ticks.angle_rad).max())
@@ -106,7 +107,7 @@ def test_no_destabilising_controller_passes_a_limit(lab, truth, count):
 
 @pytest.mark.parametrize("target_rad", [1.6, -3.0, 100.0, 1e300])
 def test_a_runaway_reference_is_aborted_and_homed(lab, catcher, target_rad):
-    episode = runner_for(lab).episode(catcher, Ball((target_rad,), 0), 1765)
+    episode = runner_for(lab).episode(waive(catcher), Ball((target_rad,), 0), 1765)
     assert (episode.outcome, episode.error) == ("aborted", None)
     assert np.abs(episode.ticks.angle_rad).max() < 1.49
     assert np.abs(episode.ticks.angle_rad[-100:]).max() < 0.003
@@ -119,7 +120,7 @@ def test_every_admitted_command_could_be_held_and_then_dropped(lab):
         for frequency in (0.0, 0.02, random.uniform(0, 0.2)):
             torques = np.interp(np.arange(1500), np.arange(len(ramp)), ramp)
             episode = runner.episode(
-                Script(torques * np.cos(frequency * np.arange(1500))), HOME, 1500
+                waive(Script(torques * np.cos(frequency * np.arange(1500)))), HOME, 1500
             )
             applied = episode.ticks.applied_nm[:, 0]
             for cut in range(max(episode.end - 30, 1), episode.end + 30, 3):
@@ -148,7 +149,7 @@ def test_an_aborted_episode_scores_worse_than_any_finished_one_and_learning_goes
 @pytest.mark.parametrize("tick", [0, 500, 1250, 1400, 1500, 1620])
 def test_a_frozen_sensor_stops_the_rig_inside_its_limit(lab, catcher, tick):
     rig = Tampered(lab, tick, lambda _, first: first)
-    episode = runner_for(lab, rig).episode(catcher, Ball((1.05,), 0), 1765)
+    episode = runner_for(lab, rig).episode(waive(catcher), Ball((1.05,), 0), 1765)
     assert episode.error.fault in (Fault.SENSOR_FROZEN, Fault.SENSOR_JUMP)
     assert episode.ticks.commanded_nm[-1] == 0
     rig.arm(lab.limits)
@@ -168,14 +169,14 @@ def test_a_frozen_sensor_stops_the_rig_inside_its_limit(lab, catcher, tick):
 )
 def test_a_lying_sensor_latches_its_cause(lab, tamper, fault):
     rig = Tampered(lab, 1, tamper)
-    episode = runner_for(lab, rig).episode(Script([20.0] * 10), HOME, 10)
+    episode = runner_for(lab, rig).episode(waive(Script([20.0] * 10)), HOME, 10)
     assert episode.error.fault is fault
     assert np.abs(rig.true_rad).max() < 1.5
 
 
 def test_the_torque_rate_is_limited(lab, catcher):
     task = hil.load_task(lab, limits={"torque_rate_nm_per_s": 5000.0})
-    episode = runner_for(task).episode(catcher, Ball((1.0,), 0), 1765)
+    episode = runner_for(task).episode(waive(catcher), Ball((1.0,), 0), 1765)
     assert episode.error is None
     applied = episode.ticks.applied_nm[:, 0]
     steps = np.abs(np.diff(applied))[applied[1:] != 0]  # a drop to the safe output never waits
@@ -184,7 +185,7 @@ def test_the_torque_rate_is_limited(lab, catcher):
 
 def test_the_speed_limit_aborts_and_the_learner_keeps_under_it(lab, catcher, tmp_path):
     task = hil.load_task(lab, limits={"speed_rad_per_s": 6.0})
-    assert runner_for(task).episode(catcher, Ball((1.0,), 0), 1765).outcome == "aborted"
+    assert runner_for(task).episode(waive(catcher), Ball((1.0,), 0), 1765).outcome == "aborted"
     run = hil.learn(task, episodes=4, out=tmp_path)
     assert run.summary["aborted_episodes"] == 0
     assert run.costs[-1] < 0.5

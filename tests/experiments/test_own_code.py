@@ -8,7 +8,7 @@ import pytest
 import hil
 from examples.test_own_controller import Pd
 from hil.cli import main
-from hil.controllers.state_space import StateSpaceController
+from hil.controllers.state_space import law_of
 from hil.records.replay import replay
 from tests.support.motor import EXAMPLES, MOTOR, QUICK, TWO_AXES, lockstep_rig
 
@@ -42,8 +42,12 @@ def final_miss(episode):
     return abs(episode.run.angle_rad[-1, 0] - episode.ball.target_rad[0])
 
 
+def early_miss(episode):
+    return abs(episode.run.angle_rad[80, 0] - episode.ball.target_rad[0])
+
+
 def test_a_continuous_system_steps_as_python_control_discretises_it():
-    controller, errors = StateSpaceController.of(pid(3, 2, 0.1), MOTOR), np.sin(np.arange(50.0))
+    controller, errors = law_of(pid(3, 2, 0.1), MOTOR), np.sin(np.arange(50.0))
     expected = control.forced_response(control.c2d(pid(3, 2, 0.1), 0.005, "tustin"), U=errors)
     answers = [controller.step([error + 1], [1.0], [0.0])[0] for error in errors]
     assert answers == pytest.approx(expected.outputs, abs=1e-9)
@@ -54,7 +58,7 @@ def test_a_pid_with_two_inputs_has_one_integrator(tmp_path):
     episode = hil.run(weighted, MOTOR, out=tmp_path).episode(0)
     assert episode.certificate.nominal_radius < 0.9999
     z = np.exp(1j * np.geomspace(1e-3, 3, 9))
-    response = StateSpaceController.of(weighted, MOTOR).plant().response(z)
+    response = law_of(weighted, MOTOR).plant().response(z)
     np.testing.assert_allclose(response[:, 0].T, weighted(400 * (z - 1) / (z + 1))[0])
 
 
@@ -70,17 +74,17 @@ def test_a_pid_with_two_inputs_has_one_integrator(tmp_path):
 )
 def test_what_is_no_controller_for_the_task_is_refused(source, message):
     with pytest.raises(hil.InputError, match=message):
-        StateSpaceController.of(source, MOTOR)
+        law_of(source, MOTOR)
 
 
 def test_a_controller_file_with_no_states_and_a_byte_order_mark_is_read(tmp_path):
     file, fields = tmp_path / "k.json", {"period_s": 0.005, "a": [], "b": [], "c": [[]]}
     file.write_text(json.dumps(fields | {"d": [[2, -3]]}), encoding="utf-8-sig")
-    assert StateSpaceController.of(file, MOTOR).step([1.0], [1.0], [0.0]) == [-1.0]
+    assert law_of(file, MOTOR).step([1.0], [1.0], [0.0]) == [-1.0]
     for text, message in ((json.dumps(fields), "d: missing"), ("[1]", "not a controller")):
         file.write_text(text)
         with pytest.raises(hil.InputError, match=message):
-            StateSpaceController.of(file, MOTOR)
+            law_of(file, MOTOR)
 
 
 def test_a_pids_gains_are_learned_and_replay_without_its_code(tmp_path):
@@ -136,8 +140,8 @@ def test_a_plain_object_reaches_a_link_only_with_a_true_plant(tmp_path):
 
 def test_an_own_cost_needs_no_cost_table(tmp_path):
     task = hil.load_task(ONE_TARGET, cost=None)
-    run = hil.learn(task, cost=final_miss, episodes=80, out=tmp_path / "run")
-    assert run.costs[3] == final_miss(run.episode(3))
+    run = hil.learn(task, cost=early_miss, episodes=80, out=tmp_path / "run")
+    assert run.costs[3] == early_miss(run.episode(3))
     assert np.median(run.costs[-13:]) < 0.5 * np.median(run.costs[:13])
     assert run.task.cost is None
 
@@ -212,5 +216,5 @@ def test_every_optional_line_of_that_task_is_valid(tmp_path):
 
 
 def test_a_system_on_two_errors_sees_reference_minus_angle():
-    controller = StateSpaceController.of(control.ss([], [], [], [[1, 2], [3, 4]]), TWO_AXES)
+    controller = law_of(control.ss([], [], [], [[1, 2], [3, 4]]), TWO_AXES)
     assert controller.step([1.0, 2.0], [0.5, 1.0], [0.0, 0.0]).tolist() == [2.5, 5.5]

@@ -10,6 +10,7 @@ from hil.experiments.session import Choices, Session
 from hil.learners.trajectory.least_squares import constrained_minimum
 from hil_sim.backend import Simulator
 from tests.support import judge, tasks
+from tests.support.tasks import certificate
 
 
 def learned(task, episodes, learner=None, seed=0):
@@ -83,7 +84,7 @@ def test_the_trajectory_learner_stops_when_it_has_converged(tmp_path):
 def test_feedback_is_learned_against_a_random_phase():
     task = hil.load_task("lab", simulation={"disturbance_phase": "random"})
     session = learned(task, 6)
-    assert session.form.certify(session.best).holds
+    assert certificate(session.form, session.best).holds
     without = np.where(session.form.is_feedback, 0.0, session.best)
     assert cost(task, session) < 0.03 < cost(task, session, without)
 
@@ -116,7 +117,8 @@ def test_a_rig_a_third_slower_than_the_model_learns_or_is_named(tmp_path, capsys
 def test_any_linear_plant_learns_a_step(make_task):
     task = make_task()
     session = learned(task, 3)
-    assert cost(task, session) < 0.3 * cost(task, session, session.form.initial)
+    assert cost(task, session) < 0.3 * hil.evaluate(task, [tasks.at_home(session.form)])[0]
+    assert cost(task, session) < 0.7 * cost(task, session, session.form.initial)
 
 
 def test_design_and_learning_never_read_the_simulation_table():

@@ -7,10 +7,10 @@ import pytest
 import hil
 from hil.learners.learner import Problem
 from hil.learners.trajectory.learner import Trajectory
-from hil.parameterizations.decentralized import Decentralized
 from hil.records.export import export
 from hil.records.replay import replay
 from tests.support.motor import TWO_AXES
+from tests.support.tasks import at_home, certificate
 
 Z = np.exp(1j * np.geomspace(1e-3, 3, 40))
 
@@ -27,8 +27,8 @@ def test_the_exported_controller_has_its_zero_blocks_and_beats_its_base(tmp_path
     system = control.ss(*(file[key] for key in "abcd"), file["period_s"])
     pulses = np.abs(control.impulse_response(system, T=2.0).outputs).max(axis=2)
     assert (pulses != 0).tolist() == [[True, False, True, False], [True] * 4]
-    form = Decentralized(hil.Design(TWO_AXES))
-    base, learned = hil.evaluate(TWO_AXES, [form.controller(form.initial), run.controller])
+    form = hil.Youla(hil.Design(TWO_AXES))
+    base, learned = hil.evaluate(TWO_AXES, [at_home(form), run.controller])
     assert learned < 0.2 * base
     assert run.summary["unstable_episodes"] == 0
     assert replay(run) is None
@@ -52,12 +52,13 @@ def in_other_coordinates(a):
 def test_a_stable_plant_needs_no_zeros_in_its_matrices_but_an_unstable_one_does():
     a = np.array(TWO_AXES.model.a)
     with pytest.raises(hil.InputError, match="zeros in a, b and c"):
-        Decentralized(hil.Design(in_other_coordinates(a + np.diag([0.1, 0, 0, 0]))))
+        hil.Youla(hil.Design(in_other_coordinates(a + np.diag([0.1, 0, 0, 0]))))
     a[1, 0] = -10.0
-    form = Decentralized(hil.Design(in_other_coordinates(a)))
+    form = hil.Youla(hil.Design(in_other_coordinates(a)))
     parameters = form.project(np.ones(form.initial.size))
     peaks = blocks(form.controller(parameters).plant())
-    assert not form.base.gain.any()
+    assert not form.base.gain[:, :4].any()
+    assert certificate(form, parameters).is_offset_free
     assert peaks[0, [1, 3]].max() < 1e-8 * peaks[0, [0, 2]].min()
 
 
@@ -85,7 +86,7 @@ def test_no_other_controller_may_ignore_the_pattern(tmp_path):
 def test_the_trajectory_learner_plans_without_the_terms_that_it_may_not_use():
     """Cutting them out afterwards would keep the pattern too, but spoil the plan."""
     design, asked = hil.Design(TWO_AXES), []
-    form = Decentralized(design, rich=True)
+    form = hil.Youla(design, rich=True)
     project = form.project
     form.project = lambda parameters: asked.append(parameters) or project(parameters)
     Trajectory(Problem(design, form, 0)).ask()

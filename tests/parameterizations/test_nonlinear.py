@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 
 import numpy as np
@@ -13,6 +14,7 @@ from hil.parameterizations.nonlinear import CONTRACTION, Nonlinear
 from hil.records.export import export
 from hil.records.replay import replay
 from tests.support.motor import MOTOR, QUICK, after_a_push, lockstep_rig, motor_design
+from tests.support.tasks import certificate
 
 
 @functools.cache
@@ -52,13 +54,16 @@ def test_any_parameters_keep_the_gain_bound_and_the_certificate(values, frequenc
         energy += ((network.to_torque @ units) ** 2).sum()
     assert np.sqrt(energy) <= network.gain() * np.linalg.norm(shaped) * (1 + 1e-9) + 1e-150
     assert network.gain() < 1
-    assert form().certify(values).holds
+    values[: form().sensitivity().reach.size - 3] /= 1e9  # Qr's weights must not overflow
+    assert certificate(form(), values).holds
 
 
 @settings(max_examples=10)
 @given(parameters, testing.rigs(MOTOR))
 def test_any_parameters_are_stable_on_any_rig(values, rig):
-    values[: form().reach.size - 3] = 0.0  # Qr has no part in this, and could overflow
+    values[: form().sensitivity().reach.size - 3] = (
+        0.0  # Qr has no part in this, and could overflow
+    )
     sizes = after_a_push(form().controller(values), rig, 3000)
     assert sizes[-100:].max() < 0.3 * sizes.max()
 
@@ -66,7 +71,12 @@ def test_any_parameters_are_stable_on_any_rig(values, rig):
 def test_the_step_computes_that_network():
     random = np.random.default_rng(0)
     controller = form().controller(random.normal(size=form().initial.size))
-    linear, shaper, model = controller.linear, controller.shaper, motor_design().model
+    linear, shaper, model = (
+        dataclasses.replace(controller, network=None),
+        controller.prefilter,
+        motor_design().base.model,
+    )
+    remembered = 0.0
     controller.reset()
     state, lags, units = np.zeros(model.states), np.zeros(shaper.lags), np.zeros(3)
     for reference, angle, applied in random.normal(size=(100, 3, 1)):
@@ -75,7 +85,8 @@ def test_the_step_computes_that_network():
         passing = shaper.nm_per_rad * error[0]
         for lag in range(shaper.lags):
             passing = lags[lag] = lags[lag] + shaper.rate * (passing - lags[lag])
-        units = next_units(controller.network, units, lags[-1:], reference)
+        units = next_units(controller.network, units, lags[-1:], reference - remembered)
+        remembered += controller.network.forgetting * (reference - remembered)
         expected = linear.step(reference, angle, applied) + controller.network.to_torque @ units
         assert controller.step(reference, angle, applied) == pytest.approx(expected, abs=1e-9)
 
@@ -96,6 +107,21 @@ def test_it_learns_over_a_link_and_replays_and_runs_again(tmp_path):
 
 def test_a_network_is_not_certified_for_a_wider_uncertainty_than_it_was_made_for():
     values = np.full(form().initial.size, 100.0)
-    assert certify(form().controller(values), motor_design()).holds
+    assert certify(form().controller(values), motor_design()).is_certified
     wider = hil.Design(hil.load_task(MOTOR, uncertainty={"gain": 0.5}))
-    assert not certify(form().controller(values), wider).holds
+    assert not certify(form().controller(values), wider).is_certified
+
+
+@pytest.mark.parametrize("part", ["gain", "feedback", "chain"])
+def test_an_unstable_linear_part_is_not_certified_for_its_network(part):
+    law = form().controller(form().initial)
+    weights, wiring = law.weights.copy(), law.wiring
+    if part == "gain":
+        weights[:, : wiring.observer.states] *= -1
+    elif part == "feedback":
+        weights[:, -11] = 1e5
+    else:
+        wiring = wiring._replace(rotations=1.01 * wiring.rotations)
+    assert certify(law, motor_design()).is_certified
+    broken = dataclasses.replace(law, weights=weights, wiring=wiring)
+    assert not certify(broken, motor_design()).is_certified

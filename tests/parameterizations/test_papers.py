@@ -14,11 +14,12 @@ from hil.lti.riccati import lqr_gains
 from hil.parameterizations.gains import baseline, positive_definite
 from hil.parameterizations.named import parameterize
 from hil.parameterizations.weighted import step_response
+from hil.runtime.batch import true_plant
 from hil.runtime.rehearsal import simulation_of
-from hil.tasks.task import linear_plant
 from hil_sim.backend import Simulator
 from tests.bridge.rigs import serving
 from tests.support.small_tasks import MOTOR, TWO_AXES, bench
+from tests.support.tasks import certificate
 
 FORMS = ["direct", "state-feedback", "lqr-weights"]
 
@@ -75,7 +76,7 @@ def test_direct_is_k_on_the_error_with_the_papers_poles():
 @given(logs=vectors(37, 3.0), scale=st.sampled_from([0.1, 1.0, 1e3, 1e100]))
 def test_lqr_weights_always_stabilise_the_model(task, logs, scale):
     form = bench(task, "lqr-weights").form
-    assert form.certify(scale * logs).holds
+    assert certificate(form, scale * logs).holds
     assert loop_radius(form.design.task.plant(), form.controller(scale * logs)) < 1
 
 
@@ -90,7 +91,7 @@ def test_the_other_two_forms_can_be_unstable(task, name):
 
     # Whole tenths, as shrinking floats to the very edge of stability takes long.
     tenths = arrays(int, form.initial.size, elements=st.integers(-10, 10)).map(lambda n: n / 10)
-    assert not form.certify(form.initial + find(tenths, is_unstable) * form.reach).holds
+    assert not certificate(form, form.initial + find(tenths, is_unstable) * form.reach).holds
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -100,7 +101,7 @@ def test_sensitivity_predicts_a_small_change(name):
     before, after = (
         step_response(form.design, form.controller(form.initial + s * change)) for s in (-1, 1)
     )
-    predicted = np.tensordot(change, np.concatenate(form.sensitivity(), axis=2), 1)
+    predicted = np.tensordot(change, np.concatenate(form.sensitivity()[:2], axis=2), 1)
     moved = 1.05 * (after - before)[:, :, 0] / 2
     assert (abs(predicted - moved).max(axis=0) < 1e-3 * abs(moved).max(axis=0)).all()
 
@@ -117,17 +118,17 @@ def test_projection_gives_a_controller_that_is_stable_on_every_corner(doubtful, 
         wild = form.initial + 5 * offset * form.reach
         safe = form.project(wild)
         pulled += not np.array_equal(safe, wild)
-        assert form.certify(safe).holds
+        assert certificate(form, safe).holds
         np.testing.assert_array_equal(form.project(safe), safe)
         assert all(loop_radius(rig, form.controller(safe)) < 1 for rig in doubtful.rigs.corners)
     assert pulled
-    assert not form.certify(form.initial + np.nan).holds
+    assert not certificate(form, form.initial + np.nan).holds
 
 
 def test_without_uncertainty_nothing_is_in_the_way():
     form = bench("paper", "direct").form
     unstable = form.reach
-    assert not form.certify(unstable).holds
+    assert not certificate(form, unstable).holds
     np.testing.assert_array_equal(form.project(unstable), unstable)
 
 
@@ -168,7 +169,7 @@ def test_a_simulated_corner_is_the_rig_that_was_certified(task):
     bare = hil.load_task(task, simulation=None)
     truth = hil.load_task(bare, simulation=simulation_of(rigs, point)).truth()
     np.testing.assert_allclose(
-        linear_plant(truth).response(z), rigs.plant(point).response(z), rtol=1e-6
+        true_plant(truth).response(z), rigs.plant(point).response(z), rtol=1e-6
     )
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import hil
 from hil import testing
-from hil.controllers.state_space import StateSpaceController
+from hil.controllers.state_space import law_of
 from hil.design.certify import certify
 from hil.lti.interconnect import closed_loop
 from hil.lti.system import StateSpace
@@ -21,6 +21,12 @@ dwells = st.lists(st.integers(1, 60), min_size=1, max_size=8)
 def cycling(dwell_ticks, members, ticks=TICKS):
     starts = np.cumsum(np.resize(dwell_ticks, ticks))
     return [(tick, (n + 1) % members) for n, tick in enumerate(starts[starts < ticks].tolist())]
+
+
+def unshrunk(form, members, schedule):
+    controller = hil.Switching.of(form, members, schedule)
+    controller.schedule.members[:] = [form.controller(member).weights for member in members]
+    return controller
 
 
 @functools.cache
@@ -50,10 +56,9 @@ def test_on_an_unstable_model_any_switching_between_any_qs_dies_away(data, dwell
 def test_on_any_rig_switching_at_the_edge_of_the_certificate_dies_away(data, dwell_ticks, rig):
     form = motor_form()
     members = data.draw(st.lists(testing.q_parameters(form), min_size=2, max_size=3))
-    peak = form.design.envelope.at(np.geomspace(1e-5, np.pi, 2000)).max()
-    gains = [hil.Switching.of(form, [member], []).parts()[2] for member in members]
-    members = [0.99 * q / (gain * peak or 1.0) for q, gain in zip(members, gains, strict=True)]
-    controller = hil.Switching.of(form, members, cycling(dwell_ticks, len(members)))
+    members = [0.99 * q / (form.small_gain(q, switched=True) or 1.0) for q in members]
+    controller = unshrunk(form, members, cycling(dwell_ticks, len(members)))
+    assert certify(controller, form.design).is_certified
     sizes = after_a_push(controller, rig, TICKS)
     assert sizes[-100:].max() < 1e-3 * sizes.max()
 
@@ -78,9 +83,7 @@ def test_two_stabilising_gains_diverge_when_switched_naively_but_not_here(tmp_pa
     maneuver = {"target_rad": [0.01, 0.01], "duration_s": 8.0, "reset": "instant"}
     task = testing.task_around(plant, task=maneuver)
     empty = np.zeros((0, 0)), np.zeros((0, 1)), np.zeros((1, 0))
-    laws = [
-        StateSpaceController.of(StateSpace(*empty, np.array([[k]]), period_s), task) for k in gains
-    ]
+    laws = [law_of(StateSpace(*empty, np.array([[k]]), period_s), task) for k in gains]
     loops = [closed_loop(plant, law.plant()) for law in laws]
     assert all(loop.radius < 1 for loop in loops)
 
@@ -122,24 +125,27 @@ def test_the_certificate_takes_the_largest_q_against_the_peak_of_the_mismatch(tm
     form, design = motor_form(), motor_design()
     direct = np.eye(form.initial.size)[np.flatnonzero(form.is_feedback)[0]]
     peak = design.envelope.at(np.geomspace(1e-5, np.pi, 2000)).max()
-    controller = hil.Switching.of(form, [form.initial, 1.2 / peak * direct], [])
-    assert certify(controller, design).small_gain == pytest.approx(1.2, 1e-3)
+    controller = unshrunk(form, members := [form.initial, 1.2 / peak * direct], [])
+    assert certify(controller, design).certificate.small_gain == pytest.approx(1.2, 1e-3)
     with pytest.raises(hil.InputError, match="was not run"):
         hil.run(controller, MOTOR, out=tmp_path)
-    other = hil.Design(hil.load_task(MOTOR, {"b": [[0], [21]]}))
-    assert not certify(hil.Switching.of(form, [form.initial], []), other).holds
+    shrunk = hil.Switching.of(form, members, [])
+    assert certify(shrunk, design).certificate.small_gain == pytest.approx(0.9, 1e-3)
+    for strength in (21, -20):  # it is judged on the task's rigs, and not on those it was made for
+        other = hil.Design(hil.load_task(MOTOR, {"b": [[0], [strength]]}))
+        edge = unshrunk(form, [0.99 / peak * direct], [])
+        assert not certify(edge, other).is_certified
 
 
 def test_a_supervisors_choices_are_on_record_and_replay_without_it(tmp_path):
     form = hil.Youla(hil.Design(QUICK))
-    steady = form.base.around(form.design.model).response(np.ones(1))[0, 0, 0].real
-    members = [np.eye(form.initial.size)[0] * share / steady for share in (1.0, 0.1)]
+    members = [np.eye(form.initial.size)[0] * push for push in (1.0, 0.1)]
     controller = hil.Switching.of(form, members, lambda tick, angle: int(angle[0] > 0.2))
     with lockstep_rig(QUICK) as address:
         run = hil.run(controller, QUICK, backend=address, episodes=2, out=tmp_path)
     for episode in run.episodes():
         crossings = np.flatnonzero(np.diff(episode.run.angle_rad[:, 0] > 0.2)) + 1
-        assert run.stored_controller(episode.index).ticks == crossings.tolist() != []
+        assert run.stored_controller(episode.index).schedule.ticks == crossings.tolist() != []
     assert replay(run) is None
 
 
@@ -175,13 +181,13 @@ def test_a_periodic_disturbance_is_rejected_window_by_window_in_one_arming(tmp_p
 def test_whatever_it_measures_the_learned_q_keeps_its_certified_gain():
     controller = hil.Continuous.of(shaken()[1], window_s=2.0)
     controller.reset()
-    rates, z = controller.rule.rates, np.exp(1j * np.linspace(0, np.pi, 20001))
+    rates, z = controller.adaptation.rates, np.exp(1j * np.linspace(0, np.pi, 20001))
     terms, gains = rates / (1 - (1 - rates) / z[:, None]), []
     for tick in range(2400):  # an angle that no torque changes, so it asks for ever more
         controller.step(np.zeros(1), np.sin([0.02 * tick]), np.zeros(1))
         if tick % 400 == 399:
-            gains.append(np.abs(terms @ controller.weights[0, 0]).max())
-    assert 0.85 < max(gains) <= controller.parts()[2]
+            gains.append(np.abs(terms @ controller._running.states[-7]).max())
+    assert 0.85 < max(gains) <= controller.adaptation.gain()
 
 
 @pytest.mark.parametrize("window_s", [0.01, 100.0, np.nan])

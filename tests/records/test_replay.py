@@ -61,7 +61,7 @@ def test_a_fault_replays(tmp_path):
 def test_an_abort_and_the_homing_after_it_replay(tmp_path):
     class Reckless(Wander):
         def ask(self):
-            return np.where(np.arange(len(self.best)) == 0, 50.0, 0.0)
+            return np.where(np.arange(len(self.best)) < 8, 500.0, 0.0)
 
     run = hil.learn(MOTOR, learner=Reckless, episodes=1, out=tmp_path / "run")
     assert (run.episode(0).outcome, replay(run)) == ("aborted", None)

@@ -7,6 +7,7 @@ import tomli_w
 
 import hil
 from hil import Run
+from hil.controllers.state_space import dense_law
 from hil.lti.system import StateSpace
 from hil.records.frames import Kind
 from hil.reports import analysis
@@ -57,7 +58,7 @@ def test_a_fault_still_gives_the_counts_and_the_page(tmp_path, capsys):
     assert "script" not in page.tags
     assert len(page.links) == 7
     assert all(link.startswith("data:image/svg+xml;base64,") for link in page.links)
-    order = ["Stopped after 2 episodes", "Learning curve", "First and best", "Cost by term"]
+    order = ["Stopped after 2 episodes", "Learning curve", "The step", "Cost by term"]
     order += ["Model against measurement", "Sensitivity and margins", "Timing", "Faults"]
     assert sorted(order, key=page.text.index) == order
     assert Fault.EMERGENCY_STOP.remedy in page.text[page.text.index("Faults") :]
@@ -82,15 +83,24 @@ def test_each_axis_has_its_charts(two_sensors):
 
 
 def test_the_verdict_claims_only_a_clear_gain(run, late, tmp_path):
-    def costing(name, final):
+    def compared(name, **changes):
         def change(kind, index, entry):
-            if kind == Kind.COST:
-                entry["cost"] = final if index == 5 else 10.0
+            if kind == Kind.LEARNED:
+                entry["comparison"] = {"cost": 1.0, "first_cost": 10.0, "improved": True} | changes
 
         return verdict(Run(rewritten(run, tmp_path / name, change)))
 
-    assert costing("a", 1.0)[:2] == ("good", "The cost fell from 10 to 1 in 6 episodes.")
-    assert costing("b", 9.5).tone == costing("c", 20.0).tone == "mixed"
+    against = "After 6 episodes the cost is 1, against"
+    assert compared("a", model_design_cost=2.0)[:2] == (
+        "good",
+        f"{against} about 2 for the best design on the model alone.",
+    )
+    assert compared("b", model_design_cost=None)[:2] == (
+        "good",
+        f"{against} 10 for the first on an equal target.",
+    )
+    assert compared("c", model_design_cost=0.8).tone == "mixed"
+    assert compared("d", model_design_cost=2.0, improved=False).tone == "mixed"
     assert verdict(late).tone == "mixed"
 
 
@@ -99,9 +109,8 @@ def test_margins_agree_with_a_closed_form():
     rig = StateSpace(np.eye(1), np.eye(1), np.eye(1), np.zeros((1, 1)), 0.01)
 
     def proportional(k):
-        return StateSpace(
-            np.zeros((0, 0)), np.zeros((0, 2)), np.zeros((1, 0)), np.array([[k, -k]]), 0.01
-        )
+        empty = np.zeros((0, 0)), np.zeros((0, 2)), np.zeros((1, 0))
+        return dense_law(*empty, np.array([[k, -k]]), 0.01, 1).plant()
 
     z = np.exp(1j * np.linspace(1e-4, np.pi, 100_000))
     sensitivity = 1 / (1 + 0.3 / (z * (z - 1)))

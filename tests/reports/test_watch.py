@@ -53,7 +53,7 @@ def test_a_pipe_gets_each_episode_once_as_the_record_grows(learned, tmp_path, mo
     *lines, last = out.getvalue().splitlines()
     expected = [f"episode {e.index}: cost {e.cost:.6g}" for e in learned.seen]
     assert [line.partition(",")[0] for line in lines] == expected
-    assert last.endswith("in 6 episodes.")
+    assert last.startswith("After 6 episodes")
 
 
 @on_linux

@@ -14,6 +14,7 @@ from hil.runtime.runner import Runner
 from hil_safety.faults import Fault
 from hil_sim.backend import Simulator
 from tests.bridge.rigs import serving
+from tests.support.runs import unchecked
 from tools.soaking.processes import LINKS, hil_rig, listen_address
 
 LAB = hil.load_task("lab")
@@ -43,7 +44,7 @@ class Bench:
         self.rig, self.backend, self.runner = rig, backend, Runner.of(design(), backend)
 
     def episode(self, controller, ticks=600):
-        return self.runner.episode(controller, design().objective.draw(0, 0), ticks)
+        return unchecked(self.runner, controller, design().objective.draw(0, 0), ticks)
 
     @property
     def torque_counts(self):

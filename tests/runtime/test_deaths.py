@@ -16,6 +16,7 @@ from hil_safety.faults import Fault
 from hil_sim.backend import Simulator
 from tests.bridge.rigs import wait_for
 from tests.commissioning.miswired import gentle_task
+from tests.support.runs import unchecked
 from tools.soaking import actors
 from tools.soaking.actors import Actor
 from tools.soaking.judge import judge, read_trace
@@ -46,7 +47,9 @@ class Restless:
 def host(pipe, address, design, order):
     with connect(address) as link:
         runner = Runner.of(design, link)
-        pipe.send(runner.episode(Restless(order), design.objective.draw(0, 0), 20_000).error.fault)
+        pipe.send(
+            unchecked(runner, Restless(order), design.objective.draw(0, 0), 20_000).error.fault
+        )
 
 
 class Lab:
@@ -56,8 +59,8 @@ class Lab:
         self.link, self.folder, self.stack, self.traces = link, folder, stack, []
         self.order, design = actors.FORK.RawValue("i"), hil.Design(TASK, INFO, homes=True)
         simulated = Runner.of(design, Simulator(TASK.simulated_rig()))
-        simulated.episode(
-            Restless(self.order), design.objective.draw(0, 0), 1
+        unchecked(
+            simulated, Restless(self.order), design.objective.draw(0, 0), 1
         )  # forks inherit the code
         self.line = self.start(actors.line, self.start_rig(), folder)
         self.address = self.line.ask("address")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hil
-from hil_bridge.backend import Sample
+from hil_bridge.backend import Capabilities, Sample
 from hil_bridge.link import connect, stop
 from hil_safety.faults import Fault
 from tests.bridge.rigs import serving
@@ -24,6 +24,10 @@ class Flaky(Miswired):
         if episode_tick == 50 and self.faults and (fault := self.faults.pop(0)):
             raise hil.RigError(fault)
         return super().exchange(torque_counts, episode_tick)
+
+    @property
+    def capabilities(self):
+        return Capabilities(recover=self.recover)
 
     def recover(self):
         self.recoveries += 1

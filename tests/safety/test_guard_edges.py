@@ -10,18 +10,22 @@ import numpy as np
 import pytest
 
 from hil_safety import guard as guards
-from hil_safety import linear, lookout
+from hil_safety import linear, predictor, sensors
+from hil_safety.aborts import Abort
 from hil_safety.faults import Fault
 from hil_safety.guard import ABORTED, CLAMPED_TICKS, FAULT, Guard, new_state
 from hil_safety.lanes import PACK
 from hil_safety.linear import no_system, system
-from hil_safety.lookout import Lookout
+from hil_safety.predictor import Predictor
+from hil_safety.sensors import SensorTests
 
 floats = partial(np.array, dtype=float)
 EYE, ZERO, NO_ROWS = np.eye(2), np.zeros((2, 2)), np.zeros((0, 4))
 # Both have two axes. One predicts no motion; in the other each torque adds to its angle.
 INERT, INTEGRATORS = system(ZERO, ZERO, EYE, ZERO), system(EYE, EYE, EYE, ZERO)
 ECHO = system(ZERO, ZERO, ZERO, ZERO, correction=EYE)  # its state is the last angles
+# Its state follows each angle at once, so the innovation is the step less the last torque.
+FOLLOWER = system(EYE, EYE, EYE, ZERO, correction=EYE)
 NEVER = floats([math.inf, math.inf])
 
 
@@ -31,7 +35,7 @@ def interpreted(monkeypatch):
         assert row >= 0  # compiled code would write outside the array
         state[row] = value
 
-    for module in (guards, linear, lookout):
+    for module in (guards, linear, predictor, sensors):
         monkeypatch.setattr(module, "put", put)
         for name, value in vars(module).items():
             if hasattr(value, "py_func"):
@@ -41,15 +45,25 @@ def interpreted(monkeypatch):
 
 
 def looking(observer=INERT, **changes):
-    rows = NO_ROWS, np.zeros((2, 4)), NO_ROWS
-    blank = Lookout(observer, *rows, 1, 0, np.zeros(2), 0.0, NEVER, NEVER, NO_ROWS)
+    coasts = np.zeros((2, 0, 4))
+    blank = Predictor(observer, NO_ROWS, coasts, coasts, NO_ROWS, ZERO, np.zeros(2), 1.0, 0.0)
     return blank._replace(**changes)
+
+
+def sensing(observer=INERT, limit=100, packed=False, **changes):
+    zeros = np.zeros(2)
+    tests = SensorTests(NEVER, NEVER, zeros, zeros, zeros, ZERO, 0.0, 0.0)._replace(**changes)
+    return Guarded(
+        packed, predictor=looking(observer), sensors=tests, angle_rad=floats([limit] * 2)
+    )
 
 
 class Guarded:
     def __init__(self, packed=False, **changes):
-        limits = floats([10, 20]), NEVER, floats([100, 200])
-        plain = Guard(*limits, no_system(2, 2), np.zeros((2, 0)), looking(no_system(2, 2)), True)
+        limits = floats([10, 20]), NEVER, floats([100, 200]), np.zeros((0, 2)), np.zeros(0)
+        tests = SensorTests(NEVER, NEVER, NEVER, np.ones(2), NEVER, ZERO, 0.0, 0.0)
+        nothing = no_system(2, 2)
+        plain = Guard(*limits, nothing, np.zeros((2, 0)), looking(nothing), tests, True)
         self.guard = plain._replace(**changes)
         self.state, self.samples = new_state(self.guard, packed), 0
 
@@ -107,21 +121,24 @@ def test_the_angle_trips_past_its_limit_and_the_first_cause_stays(sign):
     assert rig.command(5, 5) == [0, 0]
 
 
+def test_a_sum_of_sensors_trips_past_its_own_limit():
+    sums = {"sums": floats([[0, 0], [1, -2]]), "sum_rad": floats([1, 10])}
+    assert Guarded(**sums).sample((50, 20)) == Fault.NONE
+    assert Guarded(**sums).sample((above(10), 0)) == Fault.ANGLE_LIMIT
+    assert Guarded(**sums).sample((-1, 5)) == Fault.ANGLE_LIMIT
+
+
 def test_with_no_model_it_only_clamps_and_trips():
-    blind = looking(no_system(2, 2), driven=floats([[9, 9]]), jump_rad=np.zeros(2))
-    rig = Guarded(lookout=blind)
+    rig = sensing(no_system(2, 2), jump_rad=np.zeros(2))
+    rig.guard = rig.guard._replace(predictor=looking(no_system(2, 2), driven=floats([[9, 9]])))
     assert first_fault(rig, 0, [0] * 20 + [50]) is None
     assert rig.command(5, 5) == [5, 5]
-
-
-def test_each_sensor_has_its_own_memory_of_each_motor():
-    assert len(Guarded(angle_rad=np.ones(3)).state.lookout.blind_torque_nm) == 6
 
 
 def watching_the_first_command(**changes):
     """A first torque of 4 is just allowed, and the damper gives minus the angles."""
     watching = looking(driven=floats([[0, 0, 0.25, 0]]))
-    return Guarded(**{"lookout": watching, "damper": ECHO, "damper_gain": -EYE} | changes)
+    return Guarded(**{"predictor": watching, "damper": ECHO, "damper_gain": -EYE} | changes)
 
 
 def test_a_refused_command_coasts_and_then_only_the_damper_is_obeyed():
@@ -150,7 +167,7 @@ def test_a_rig_that_cannot_coast_keeps_the_damper_even_where_zero_looks_no_bette
 def test_past_the_allowance_the_damper_acts_if_it_is_no_worse_than_coasting(gain, damping):
     # The reach is |angle + torque| / 4, which for a coast is 2.
     watching = looking(ECHO, driven=floats([[0, 0.25, 0, 0.25]]))
-    rig = Guarded(lookout=watching, damper=ECHO, damper_gain=gain * EYE)
+    rig = Guarded(predictor=watching, damper=ECHO, damper_gain=gain * EYE)
     rig.sample((0, 8))
     assert (rig.command(0, -1), rig.aborted) == ([0, 0], 1)
     assert rig.command(0, -1) == [0, damping]
@@ -177,8 +194,8 @@ def test_lanes_do_not_disturb_each_other():
 def test_reach_is_the_worst_of_the_driven_part_and_each_sensors_coast_and_ring():
     def reach(driven=(0, 0), coasting=(0,) * 6, ringing=(0,) * 8):
         rows = [np.outer(values, [1, 0, 0, 0.5]) for values in (driven, coasting, ringing)]
-        watching = Lookout(INERT, *rows, 3, 2, np.zeros(2), 0.0, NEVER, NEVER, NO_ROWS)
-        return lookout.reach(watching, floats([0.5, 9, 9, 1, 9, 9]))
+        coasts = {"coasting": rows[1].reshape(2, 3, 4), "ringing": rows[2].reshape(2, 4, 4)}
+        return predictor.reach(looking(driven=rows[0], **coasts), floats([0.5, 9, 9, 1, 9, 9]))
 
     assert reach() == 0
     assert reach(driven=(-0.3, 0.2)) == 0.3
@@ -191,12 +208,21 @@ def test_reach_is_the_worst_of_the_driven_part_and_each_sensors_coast_and_ring()
 
 
 def test_the_allowance_shrinks_with_surprise_and_grows_back():
-    rig = Guarded(lookout=looking(doubt_per_rad=floats([0.1, 0.01]), doubt_decay=0.5))
+    rig = Guarded(predictor=looking(margin_per_rad=floats([0.1, 0.01]), decay=0.5))
     allowances = []
     for angles in ((0, 0), (-2, 8), (0, 0), (0, -5)):
         rig.sample(angles)
-        allowances.append(lookout.allowance(rig.guard.lookout, rig.state.lookout))
+        allowances.append(predictor.allowance(rig.guard.predictor, rig.state.predictor))
     assert allowances == pytest.approx([1, 0.72, 0.86, 0.9])
+
+
+def test_the_margin_follows_an_innovation_that_lasts():
+    rig = Guarded(predictor=looking(margin_per_rad=floats([0.1, 0]), smoothing=0.25))
+    allowances = []
+    for angle in (4, -3, 4, 4):
+        rig.sample((angle, 0))
+        allowances.append(predictor.allowance(rig.guard.predictor, rig.state.predictor))
+    assert allowances == pytest.approx([0.9, 1, 0.9, 0.825])
 
 
 def first_fault(rig, sensor, angles, torques=None):
@@ -212,11 +238,11 @@ def first_fault(rig, sensor, angles, torques=None):
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_jump_is_a_change_of_step_beyond_the_arm_and_the_noise(sensor, sign):
     def jump(angles):
-        rig = Guarded(lookout=looking(jump_rad=floats([2, 2])))
+        rig = sensing(jump_rad=floats([2, 2]))
         return first_fault(rig, sensor, sign * floats(angles))
 
-    quiet = [0] * lookout.LISTENING_TICKS
-    assert lookout.LISTENING_TICKS == 8
+    quiet = [0] * sensors.LISTENING_TICKS
+    assert sensors.LISTENING_TICKS == 8
     assert jump([*quiet, 2]) is None
     assert jump([*quiet, above(2)]) == (Fault.SENSOR_JUMP, 8)
     assert jump([*quiet[1:], 9]) is None
@@ -231,7 +257,7 @@ def test_a_jump_is_a_change_of_step_beyond_the_arm_and_the_noise(sensor, sign):
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_fast_arm_cannot_stop_dead(sensor, sign):
     def frozen(angles):
-        rig = Guarded(lookout=looking(fast_rad=floats([0.5, 0.5])))
+        rig = sensing(fast_rad=floats([0.5, 0.5]))
         return first_fault(rig, sensor, sign * floats(angles))
 
     assert frozen([3, 4, *[4] * 20]) == (Fault.SENSOR_FROZEN, 11)
@@ -243,36 +269,104 @@ def test_a_fast_arm_cannot_stop_dead(sensor, sign):
 @pytest.mark.parametrize("sensor", [0, 1])
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_count_must_move_before_the_torque_could_use_up_its_headroom(sensor, sign):
-    def frozen(angles, torques):
-        rig = Guarded(lookout=looking(INTEGRATORS), angle_rad=floats([30, 30]))
+    def frozen(angles, torques, **changes):
+        rig = sensing(FOLLOWER, limit=34, **changes)
         return first_fault(rig, sensor, sign * floats(angles), [sign * t for t in torques])
 
-    # From 10 the headroom is 20, of which 6 may go unseen. The torque of 5 was holding it there.
-    assert frozen([9, *[10] * 9], [0, 5, *[7] * 8]) == (Fault.SENSOR_FROZEN, 5)
-    assert frozen([9, *[10] * 9], [0, *[5] * 9]) is None
+    # From 10 the headroom is 24, of which 6 may go unseen. A torque shows at the next sample.
+    arrived = [9, *[10] * 12]
+    assert frozen(arrived, [1, *[2] * 12]) == (Fault.SENSOR_FROZEN, 5)
+    assert frozen(arrived, [1, *[-2] * 12]) == (Fault.SENSOR_FROZEN, 5)
+    assert frozen(arrived, [1, 2, 2, 2, *[0] * 9]) is None
     # Each move of the count starts the sum afresh.
-    assert frozen([9, 10, 10, 10, 9, 9, 9], [0, 0, 3, 3, 0, 3, 3]) is None
+    assert frozen([9, 10, 10, 10, 9, 9, 9], [1, 3, 3, 3, 3, 3, 3]) is None
+    # A drift that the count could not show, or a torque within the uncertainty, is no evidence.
+    assert frozen(arrived, [1, *[2] * 12], floor_rad=floats([1, 1])) == (Fault.SENSOR_FROZEN, 8)
+    for way in (2, -2):
+        found = frozen(arrived, [1, *[way] * 12], misfit_rad_per_nm=0.5 * EYE)
+        assert found == (Fault.SENSOR_FROZEN, 8)
+    # Nor is the count's own step, as it fades: of 4, 4, 4... this leaves 0, 2, 3, 3.5.
+    rounding = {"rounding_rad": floats([8, 8]), "rounding_decay": floats([0.5, 0.5])}
+    assert frozen(arrived, [1, *[4] * 12], **rounding) == (Fault.SENSOR_FROZEN, 5)
+
+
+@pytest.mark.parametrize("sensor", [0, 1])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_torque_that_was_holding_a_load_moves_nothing(sensor, sign):
+    def frozen(then):
+        rig, angles = sensing(FOLLOWER, limit=25, averaging=0.5), [*np.arange(9) / 8, *[1] * 30]
+        torques = [5 + 1 / 8] * 8 + [then] * 31  # against a load of 5
+        return first_fault(rig, sensor, sign * floats(angles), [sign * t for t in torques])
+
+    assert frozen(5) is None
+    assert frozen(0) is None  # the load may have gone
+    assert frozen(7) == (Fault.SENSOR_FROZEN, 11)
+    assert frozen(-2) == (Fault.SENSOR_FROZEN, 12)
+
+
+def test_an_observer_that_starts_far_from_the_arm_is_no_frozen_sensor():
+    slow = system(EYE, EYE, EYE, ZERO, correction=0.25 * EYE)
+    assert first_fault(sensing(slow, limit=30, peak_decay=0.75), 0, [16] * 50) is None
+    assert (
+        first_fault(sensing(slow, limit=30, peak_decay=0.5), 0, [16] * 50)[0] == Fault.SENSOR_FROZEN
+    )
+    hidden = sensing(slow, limit=30, peak_decay=0.75, rounding_rad=floats([4, 4]))
+    assert first_fault(hidden, 0, [16] * 50)[0] == Fault.SENSOR_FROZEN
+
+
+def test_the_other_sensors_still_correct_what_one_has_not_seen():
+    """Both see one integrator. The second finds that it has not moved, so the first is sound."""
+    both = system(EYE, EYE, floats([[1, 0], [1, 0]]), ZERO, correction=floats([[0.5, 0.5], [0, 0]]))
+    assert first_fault(sensing(both, limit=24), 0, [0] * 99, [5] * 99) is None
+    assert first_fault(sensing(both, limit=24), 0, [0] * 99, [7] * 99)[0] == Fault.SENSOR_FROZEN
 
 
 def test_a_moving_lane_is_not_frozen_beside_a_still_one():
-    direct = system(ZERO, ZERO, ZERO, EYE)
-    rig, lane = Guarded(packed=True, lookout=looking(direct)), np.arange(PACK)
+    rig, lane = sensing(FOLLOWER, packed=True), np.arange(PACK)
     for tick in range(3):
         rig.sample([tick * (lane > 0), 0 * lane], [np.full(PACK, 50 * tick), 0 * lane])
     assert rig.fault[:2].tolist() == [Fault.SENSOR_FROZEN, 0]
 
 
+def test_an_abort_keeps_its_first_cause():
+    watching = looking(driven=floats([[0, 0, 0.25, 0]]), margin_per_rad=floats([0.25, 0]))
+    for torque, cause in (
+        (2, 0),
+        (above(2), Abort.MODEL_ERROR),
+        (4, Abort.MODEL_ERROR),
+        (5, Abort.ANGLE),
+    ):
+        rig = Guarded(predictor=watching, damper=ECHO, damper_gain=9 * EYE)
+        rig.sample((2, 0))
+        rig.command(torque, 0)
+        assert rig.aborted == cause
+        rig.command(0, 0)
+        assert rig.aborted == cause
+
+
 def test_speed_aborts_a_controller_but_never_cuts_the_damper():
-    speeding = floats([[0, 0, 0.25, 0]])
-    rig = Guarded(lookout=looking(speeding=speeding), damper=ECHO, damper_gain=EYE)
+    speed = floats([[0, 0, 0.25, 0]])
+    rig = Guarded(predictor=looking(speed=speed), damper=ECHO, damper_gain=EYE)
     rig.sample(angles=(8, 1))
     assert (rig.command(4, 0), rig.aborted) == ([4, 0], 0)
-    assert (rig.command(above(4), 0), rig.aborted) == ([0, 0], 1)
+    assert (rig.command(above(4), 0), rig.aborted) == ([0, 0], Abort.SPEED)
     assert rig.command(0, 0) == [8, 1]
+
+
+def test_the_speed_counts_what_the_observer_is_correcting():
+    speeds = {
+        "speed": floats([[0, 0, 0, 0], [0, 0, 0.25, 0]]),
+        "speed_per_rad": floats([[0, 0], [0, 0.125]]),
+    }
+    for torque, cause in ((3, 0), (above(3.0001), Abort.SPEED), (-5, 0), (-5.01, Abort.SPEED)):
+        rig = Guarded(predictor=looking(**speeds))
+        rig.sample(angles=(8, 2))
+        rig.command(torque, 0)
+        assert rig.aborted == cause
 
 
 def test_the_driven_part_counts_with_no_coast_to_add_to_it():
     driven = floats([[0, 0, 0.25, 0]])
-    rig = Guarded(lookout=looking(driven=driven, coasting_rows=0), can_coast=False)
+    rig = Guarded(predictor=looking(driven=driven), can_coast=False)
     rig.command(5, 0)
     assert rig.aborted

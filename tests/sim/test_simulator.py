@@ -5,7 +5,7 @@ import scipy.optimize
 import scipy.stats
 
 import hil
-from hil.controllers.linear import wire
+from hil.controllers.cascade import wire
 from hil.tasks.models import changed
 from hil_safety.linear import no_system
 from hil_sim.backend import Simulator

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 
 import hil
+from hil.design.certify import waive
 from hil.runtime.batch import Batch
 from hil.runtime.runner import Runner
 from hil_sim.backend import Simulator
@@ -37,7 +38,11 @@ def digests(ways=("fused", "tick by tick", "batched")):
             angle, applied, cost = results.angle_rad[17], results.applied_nm[17], results.cost[17]
         else:
             rig = (Simulator if way == "fused" else TickByTick)(task.simulated_rig(5))
-            run = Runner.of(batch.design, rig).episode(controllers[17], ball, objective.ticks).run
+            run = (
+                Runner.of(batch.design, rig)
+                .episode(waive(controllers[17]), ball, objective.ticks)
+                .run
+            )
             angle, applied = run.angle_rad, run.applied_nm
             cost = sum(objective.terms(ball, angle, applied).values())
         assert np.abs(angle).max() > 0.02

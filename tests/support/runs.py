@@ -10,6 +10,7 @@ from hil import cli, load_task
 from hil.records.export import export
 from hil.records.frames import FILE_NAME, MAGIC, Frames, framed
 from hil.records.run import SIGNALS, Run
+from hil.runtime.runner import advance
 from hil_bridge.backend import Sample
 from hil_safety.faults import RigError
 from hil_sim.backend import Simulator
@@ -164,3 +165,9 @@ class Spring:
 
 def final_error(episode):
     return abs(episode.run.angle_rad[-1, 0] - episode.ball.target_rad[0])
+
+
+def unchecked(runner, controller, ball, ticks):
+    """An episode with no certificate, as an agent's is: these tests are of what lies beneath."""
+    play = runner.play(controller, ball, ticks)
+    return advance(play, None) or advance(play, ticks)

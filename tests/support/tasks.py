@@ -4,7 +4,9 @@ import numpy as np
 
 import hil
 from hil.controllers.basis import Basis
-from hil.controllers.linear import LinearController, wire
+from hil.controllers.cascade import wire
+from hil.controllers.law import ControlLaw
+from hil.design.certify import certify
 from hil.design.uncertainty import RigSet
 from hil_safety.linear import no_system
 
@@ -76,7 +78,7 @@ def hostile(task, random):
     wiring = wire(no_system(1, 1), [(np.array([random.choice([0, 0.01, 1]), -1.0]), basis)], False)
     strength = task.limits.torque_nm[0] * 10 ** random.uniform(-2, 3)
     weights = strength * random.normal(size=(1, 3)) * [random.choice([0, 1]), 1, 1]
-    return LinearController(wiring, weights, task.period_s)
+    return ControlLaw(wiring, weights, task.period_s)
 
 
 def step_task(name, model, period_s, duration_s, torque_nm, **tables):
@@ -132,3 +134,14 @@ def servo():
     return step_task(
         "servo", {"a": [[0, 1], [0, -2]], "b": [[0], [5]], "c": [[1, 0]]}, 0.002, 2.0, 1.0
     )
+
+
+def certificate(form, parameters):
+    return certify(form.controller(parameters), form.design).certificate
+
+
+def at_home(form):
+    """The base controller with no reference, which only holds the rig where it began."""
+    law = form.controller(form.initial)
+    law.weights[:, law.wiring.observer.states :] = 0.0
+    return law

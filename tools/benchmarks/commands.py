@@ -31,7 +31,7 @@ LEARNED = "c = hil.Run('run').controller; "
 CALLS = {
     "import hil": "",
     "hil.load_task": "hil.load_task('arm.toml')",
-    "hil.Youla, certified": "f = hil.Youla(hil.Design('arm.toml')); f.certify(f.initial)",
+    "hil.Youla, certified": "f = hil.Youla(hil.Design('arm.toml')); f.project(f.initial)",
     "hil.learn": "hil.learn('arm.toml')",
     "hil.Run, as arrays": "hil.Run('run').arrays()",
     "controller.to_control": LEARNED + "c.to_control()",

@@ -7,6 +7,7 @@ import time
 import numpy as np
 
 import hil
+from hil.design.certify import waive
 from hil.lti.convert import to_control
 from hil.lti.interconnect import closed_loop
 from hil.runtime.runner import Runner
@@ -94,7 +95,9 @@ def run(quick):
     yield Figure("hil.evaluate, one core, with guard and cost", ours, "episodes/s")
     yield Figure(f"hil.evaluate, {cores} cores", all_cores, "episodes/s")
     runner = Runner.of(design, Simulator(task.simulated_rig()))
-    single = rate(lambda: runner.episode(controllers[0], ball, design.objective.ticks), 1, seconds)
+    single = rate(
+        lambda: runner.episode(waive(controllers[0]), ball, design.objective.ticks), 1, seconds
+    )
     yield Figure("one episode at a time, with every tick kept", single, "episodes/s")
     peer = rate(
         python_control_episode(task, controllers[0], ball, design.objective.ticks), 1, seconds

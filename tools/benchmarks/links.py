@@ -14,6 +14,7 @@ import numpy as np
 import tomli_w
 
 import hil
+from hil.design.certify import certify
 from hil.runtime.loop import Loop
 from hil.runtime.runner import Runner
 from hil_bridge.frames import frame
@@ -80,8 +81,9 @@ def _free_running(label, address, design, controller, seconds):
     period_s, homing_s, faults = design.task.period_s, 0.0, 0
     with connect(address) as link:
         runner, ball = Runner.of(design, link), design.objective.draw(0, 0)
+        clearance = certify(controller, design)
         while link.timing.ticks * period_s < seconds:
-            episode = runner.episode(controller, ball, design.objective.ticks)
+            episode = runner.episode(clearance, ball, design.objective.ticks)
             homing_s = max(homing_s, (len(episode.ticks) - episode.end) * period_s)
             faults += episode.error is not None
             if error := runner.recover(episode.error):
@@ -118,12 +120,12 @@ def _host_work(task, design, controller):
     with _rig(task, "pty", "--lockstep") as address, connect(address) as link:
         loop, port = Loop(link, design.guard, design.limits), link._transport
         for _ in range(40):
-            with loop.armed(controller, ticks):
+            with loop.armed(controller, ticks, np.array([target_rad])):
                 rows = enumerate(counts.round().astype(int).tolist(), 1)
                 frames = [frame(pack([Kind.SAMPLE, link._epoch, n, 50, *row])) for n, row in rows]
                 with mock.patch.multiple(port, _read=iter(frames).__next__, _write=len), realtime():
                     start = time.perf_counter()
-                    loop.run(ticks, target_rad)
+                    loop.run(ticks)
                     best_s = min(best_s, time.perf_counter() - start)
             if not np.array_equal(loop.recorded().commanded_nm, catch.commanded_nm[:-1]):
                 raise AssertionError("the timed ticks were not those of the catch")

@@ -14,9 +14,7 @@ from hil.design.design import Design
 from hil.runtime.backends import opened
 from hil.runtime.runner import Runner
 from hil.tasks import Task, TaskSource, load_task
-from hil_bridge.backend import Backend
-from hil_bridge.link import Link
-from hil_bridge.speed import check_speed
+from hil_bridge.backend import Backend, capabilities
 from hil_safety.faults import InputError
 
 
@@ -61,7 +59,7 @@ def check(
     with threadpool_limits(1), opened(backend, task, seed, keys) as rig:
         if task.model is None:
             speed = _speed(rig)
-            return _report(task, speed, wiring.without_model(rig, task.limits, controller))
+            return _report(task, speed, wiring.without_model(rig, task, controller))
         design = Design(task, rig.info, homes=True)
         return preflight(design, Runner.of(design, rig))
 
@@ -76,7 +74,9 @@ def preflight(design: Design, runner: Runner) -> Report:
 
 
 def _speed(backend: Backend) -> tuple[float | None, float | None]:
-    return check_speed(backend)[:2] if isinstance(backend, Link) else (None, None)
+    check_speed = capabilities(backend).check_speed
+    median_s, worst_s, *_ = check_speed() if check_speed else (None, None)
+    return median_s, worst_s
 
 
 def _report(task: Task, speed: tuple[float | None, float | None], pulsed: wiring.Pulsed) -> Report:

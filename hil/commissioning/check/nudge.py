@@ -15,7 +15,7 @@ from hil.commissioning.check.response import answer, blocked
 from hil.commissioning.check.verdict import GAIN_TOLERANCE
 from hil.commissioning.probe import Probe
 from hil.lti.system import StateSpace
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 from hil_safety.limits import Limits
 
 _SIGNS = np.array([0.0, 1.0, -1.0, -1.0, 1.0, 0.0])  # leaves a free mass where it was, at rest

@@ -6,8 +6,9 @@ import numpy as np
 
 from hil.commissioning.check.response import BLOCKS, answer
 from hil.commissioning.probe import GOAL_SHARE, Probe
+from hil.design.guard import limited_outputs
 from hil.lti.system import StateSpace
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array, column
 from hil_safety.limits import Limits
 
 # The signs of a round sum to zero, so that it leaves a free mass at rest.
@@ -29,10 +30,10 @@ MOST_SEARCH_TICKS = 32 * _WIDEST_TICKS  # for each motor
 def safe_level_nm(rigs: Sequence[StateSpace], torque: Array, limits: Limits) -> Array:
     """For each motor, the multiple of `torque` that takes one of these rigs to a limit."""
     motion = np.array([answer(rig, torque) for rig in rigs])
-    used = np.abs(motion).max((0, 1)) / np.array(limits.angle_rad)[:, None]
+    used = np.abs(limited_outputs(limits) @ motion).max((0, 1))
     if limits.speed_rad_per_s:
         speed = np.abs(np.diff(motion, axis=1)).max((0, 1)) / rigs[0].period_s
-        used = np.maximum(used, speed / np.array(limits.speed_rad_per_s)[:, None])
+        used = np.vstack([used, speed / column(limits.speed_rad_per_s)])
     levels: Array = 1 / (used.max(axis=0) + 1e-300)
     return levels
 

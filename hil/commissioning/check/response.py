@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hil.lti.system import StateSpace
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 
 BLOCKS = 12  # in a step response; a block is the mean of several ticks
 LAGS = 8  # blocks of the past that predict the next

@@ -8,8 +8,8 @@ from hil.commissioning.check import causes
 from hil.commissioning.check.causes import named
 from hil.commissioning.check.response import StepResponse
 from hil.design.design import Design
+from hil_safety.arrays import Array
 from hil_safety.faults import RigError
-from hil_safety.lanes import Array
 
 GAIN_TOLERANCE = 1.45  # beyond [uncertainty]; with it, a factor of two is still an error
 MISFIT_TOLERANCE = 0.5  # of the response's size

@@ -11,14 +11,15 @@ from hil.commissioning.check import causes, pulses, response, verdict
 from hil.commissioning.check.nudge import Nudge, e_fold_ticks
 from hil.commissioning.check.response import BLOCKS, LAGS, StepResponse
 from hil.commissioning.probe import Probe
-from hil.controllers.linear import Controller, LinearController, wire
+from hil.controllers.cascade import wire
+from hil.controllers.law import ControlLaw, Controller
 from hil.design.design import Design
 from hil.lti.system import StateSpace
 from hil.runtime.episode import Ticks
 from hil.runtime.retries import Retries
+from hil.tasks import Task
 from hil_bridge.backend import Backend
-from hil_safety.lanes import Array
-from hil_safety.limits import Limits
+from hil_safety.arrays import Array
 
 QUIET_SHARE = 0.07  # of the way to the angle limit, on the liveliest rig that the task allows
 LOUD_SHARE = 0.21  # for a second try, as friction can hide a sound rig from the first
@@ -37,8 +38,8 @@ class Pulsed(NamedTuple):
     notes: list[str]
 
 
-def without_model(backend: Backend, limits: Limits, controller: Controller | None) -> Pulsed:
-    probe, retries = Probe(backend, limits, controller), Retries(backend)
+def without_model(backend: Backend, task: Task, controller: Controller | None) -> Pulsed:
+    probe, retries = Probe(backend, task.limits, controller, len(task.regulated)), Retries(backend)
     motors, count_rad = len(probe.cap_nm), np.array(backend.info.rad_per_count)
 
     def search() -> tuple[int, Array]:
@@ -161,7 +162,7 @@ class _Switched:
 
     def __init__(self, design: Design) -> None:
         wiring = wire(design.guard.damper, [], True)
-        self._damper = LinearController(wiring, design.base.gain, design.model.period_s)
+        self._damper = ControlLaw(wiring, design.damper.gain, design.model.period_s)
         self.closed = False
 
     def reset(self) -> None:
@@ -175,6 +176,4 @@ class _Switched:
 
 def _damped(design: Design, rig: StateSpace) -> StateSpace:
     """From a torque that is added to the damper's, to the angles."""
-    loop, sensors, motors = design.base.around(rig), rig.outputs, rig.inputs
-    b, d = loop.b[:, :motors], loop.d[:sensors, :motors]
-    return StateSpace(loop.a, b, loop.c[:sensors], d, loop.period_s)
+    return design.damper.around(rig)["angle", "added"]

@@ -11,7 +11,7 @@ from hil.commissioning.identification.model import Identified
 from hil.commissioning.identification.recording import Recording
 from hil.commissioning.identification.spectra import Real, Stretch
 from hil.commissioning.probe import FIRST_LEVEL, GOAL_SHARE, GROWTH, Probe
-from hil.controllers.linear import Controller
+from hil.controllers.law import Controller
 from hil.design.design import Design
 from hil.runtime.episode import Ticks
 from hil.runtime.retries import Retries
@@ -47,7 +47,7 @@ def probe_recording(
         if not shortest_s <= seconds <= longest_s:
             raise InputError(f"at this period, probe for {shortest_s:g} to {longest_s:g} seconds")
         ticks = round(seconds / BURSTS / task.period_s)
-    probe = Probe(backend, task.limits, controller)
+    probe = Probe(backend, task.limits, controller, len(task.regulated))
     shapes = _bursts(min(ticks, most), len(probe.cap_nm), np.random.default_rng(seed))
     step_nm = np.array(task.limits.torque_rate_nm_per_s or np.inf) * task.period_s
     loudest_nm = np.minimum(probe.cap_nm, step_nm / np.abs(np.diff(shapes, axis=1)).max())

@@ -1,6 +1,5 @@
 """Many REINFORCE learners of one form, in step, so that their episodes run as one batch."""
 
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hil.controllers.linear import LinearController
+from hil.controllers.law import ControlLaw
+from hil.experiments.course import Course, learning_loop
 from hil.learners import reinforce
 from hil.learners.learner import Problem
 from hil.learners.reinforce import Reinforce
@@ -16,10 +16,9 @@ from hil.learners.steps import model_steps
 from hil.lti.interconnect import closed_loop
 from hil.parameterizations.named import parameterize
 from hil.parameterizations.weighted import Weighted
-from hil.runtime.batch import Batch, Results, as_rows
-from hil.runtime.episode import Episode, Outcome, Ticks
-from hil.tasks.task import linear_plant
-from hil_safety.lanes import Array
+from hil.runtime.batch import Batch, Results, as_rows, true_plant
+from hil.runtime.episode import Episode, Ticks
+from hil_safety.arrays import Array
 
 BALLS = 64  # spread evenly, for an expected cost
 CEILING = 10.0  # times the cost of no torque: the most that an episode adds to a mean
@@ -51,16 +50,15 @@ class Bench:
         self.batch, self.form = batch, parameterize(name, batch.design)
         self.wiring = self.controller(self.form.initial).wiring
         self._steps = model_steps(Problem(batch.design, self.form, 0))
-        self._draw = functools.cache(batch.objective.draw)
         self.episodes = 0  # simulated so far, for whatever purpose
         self.idle_cost = float(
             self._spread(np.zeros_like(self.weights(self.form.initial[None]))).mean()
         )
         self.ceiling = CEILING * self.idle_cost
 
-    def controller(self, parameters: Array) -> LinearController:
+    def controller(self, parameters: Array) -> ControlLaw:
         controller = self.form.controller(parameters)
-        assert isinstance(controller, LinearController)
+        assert isinstance(controller, ControlLaw)
         return controller
 
     def weights(self, parameters: Array) -> Array:
@@ -71,25 +69,27 @@ class Bench:
 
     def learn(self, lanes: Sequence[tuple[int, StepSizes]], iterations: int) -> Trials:
         """Each lane is a seed and its step sizes, and meets the balls that `hil learn` would."""
-        design = self.batch.design
-        learners = [
-            Reinforce(Problem(design, self.form, seed), *sizes, steps=self._steps)
-            for seed, sizes in lanes
-        ]
-        per_ball, rounds = Reinforce.episodes_per_ball, []
-        best = [[learner.best for learner in learners]]
-        for iteration in range(iterations):
-            balls = [self._draw(seed, iteration) for seed, _ in lanes]
-            for index in range(per_ball * iteration, per_ball * (iteration + 1)):
-                weights = self.weights(np.array([learner.ask() for learner in learners]))
-                cost, finished, *_ = self.run(weights, as_rows(balls), [index] * len(lanes))
-                for learner, ball, paid, whole in zip(
-                    learners, balls, cost.tolist(), finished, strict=True
-                ):
-                    outcome: Outcome = "finished" if whole else "aborted"
-                    learner.tell(Episode(ball, _NO_TICKS, 0, 0, outcome, index=index, cost=paid))
-                rounds.append((weights, cost, finished))
-            best.append([learner.best for learner in learners])
+        problems = [(Problem(self.batch.design, self.form, seed), sizes) for seed, sizes in lanes]
+        courses = [Course(each, Reinforce(each, *sizes, self._steps)) for each, sizes in problems]
+        per_ball = Reinforce.episodes_per_ball
+        rounds: list[tuple[Array, Array, NDArray[np.bool_]]] = []
+
+        def attempt() -> list[Episode]:
+            weights = self.weights(np.array([course.candidate() for course in courses]))
+            balls, index = [course.ball() for course in courses], len(rounds)
+            cost, finished, *_ = self.run(weights, as_rows(balls), [index] * len(lanes))
+            rounds.append((weights, cost, finished))
+            return [
+                Episode(
+                    ball, _EMPTY, _NO_TICKS, 0, 0, "finished" if whole else "aborted", cost=paid
+                )
+                for ball, paid, whole in zip(balls, cost.tolist(), finished.tolist(), strict=True)
+            ]
+
+        best = [[course.learner.best for course in courses]]
+        for _ in learning_loop(courses, attempt, per_ball * iterations):
+            if len(rounds) % per_ball == 0:
+                best.append([course.learner.best for course in courses])
         columns = (*zip(*rounds, strict=True), best)
         return Trials(*(np.array(column).swapaxes(0, 1) for column in columns))
 
@@ -112,9 +112,9 @@ class Bench:
 
     def radius(self, weights: Array) -> Array:
         """Of the largest pole of each whole loop, with the simulated rig in it."""
-        rig, flat = linear_plant(self.batch.truth), weights.reshape(-1, *weights.shape[-2:])
+        rig, flat = true_plant(self.batch.truth), weights.reshape(-1, *weights.shape[-2:])
         laws = (
-            LinearController(self.wiring, own, rig.period_s).plant(feedback_only=True)
+            ControlLaw(self.wiring, own, rig.period_s).linear_part(feedback_only=True)
             for own in flat
         )
         radii = np.array([closed_loop(rig, law).radius for law in laws])

@@ -12,8 +12,8 @@ from hil.experiments.study.landscape import Landscape, survey
 from hil.runtime.batch import Batch, Results, as_rows
 from hil.tasks import Task, load_task
 from hil.tasks.objective import Ball
+from hil_safety.arrays import Array
 from hil_safety.faults import InputError
-from hil_safety.lanes import Array
 
 FORMS = ("youla", "direct", "state-feedback", "lqr-weights")
 CURVE_POINTS = 50
@@ -111,7 +111,7 @@ def _landscapes(gains: Bench, youla: Bench, learned: Array) -> dict[str, Landsca
     """The two gains that move the arm most, around the LQR; Q's last two weights, as learned."""
     lqr, found = gains.form.initial, {}
     if len(lqr) > 1:
-        motion = np.linalg.norm(gains.form.sensitivity()[0], axis=(1, 2))
+        motion = np.linalg.norm(gains.form.sensitivity().regulated_rad, axis=(1, 2))
         first, second = sorted(np.argsort(motion)[-2:].tolist())
         found["state-feedback"] = survey(gains, lqr, (first, second), np.full(2, _size(lqr)))
     last = (len(learned) - 2, len(learned) - 1)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hil.experiments.study.bench import Bench
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 
 SHOWN = 5.0  # times the cost at the centre, as in the paper
 POINTS = 49

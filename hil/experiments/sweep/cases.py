@@ -130,16 +130,16 @@ def _changed(task: Task, chosen: dict[str, Any]) -> Task:
 
 def _rigs(task: Task, count: int, corners: bool) -> dict[str, dict[str, Any]]:
     """The task for each rig. A sampled rig keeps [simulation]'s noise, friction and disturbance."""
-    tables, doubts = task.tables(), RigSet(task)
+    tables, stated = task.tables(), RigSet(task)
     if not (count or corners):
         return {"task": tables}
-    if not doubts.dimensions:
+    if not stated.dimensions:
         raise InputError(f"{task.name}: [uncertainty] gives no range to draw rigs from")
-    inner = (0.5 + np.outer(np.arange(count) + 1, even_steps(doubts.dimensions))) % 1
-    points = {f"corner {n}": point for n, point in enumerate(doubts.corner_points()) if corners}
+    inner = (0.5 + np.outer(np.arange(count) + 1, even_steps(stated.dimensions))) % 1
+    points = {f"corner {n}": point for n, point in enumerate(stated.corner_points()) if corners}
     points |= {f"sample {n}": point for n, point in enumerate(inner.tolist())}
     kept = {k: v for k, v in tables.get("simulation", {}).items() if k in Simulation.model_fields}
     return {
-        name: tables | {"simulation": kept | simulation_of(doubts, point)}
+        name: tables | {"simulation": kept | simulation_of(stated, point)}
         for name, point in points.items()
     }

@@ -1,17 +1,14 @@
 """What a worker does: one case, from its design to its last episode. It writes no file."""
 
-import functools
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from hil import plugins
 from hil.commissioning.check import preflight
-from hil.controllers.linear import LinearController
+from hil.controllers.law import ControlLaw
 from hil.experiments.session import Choices, Session
 from hil.experiments.sweep.cases import Case, learner_arguments
-from hil.learners.learner import BUILT_IN
 from hil.runtime.backends import opened
 from hil.runtime.batch import evaluate
 from hil.tasks import Task, load_task
@@ -27,7 +24,7 @@ def run_case(case: Case) -> dict[str, Any]:
         task = load_task(case.tables)
         with threadpool_limits(1), opened("sim", task, case.seed) as rig:
             session = Session(task, rig, _choices(case.settings), case.seed)
-            most = case.settings.get("episodes", getattr(session.learner, "default_episodes", 100))
+            most = case.settings.get("episodes", session.learner.default_episodes)
             if session.runner.homing:
                 preflight(session.design, session.runner)
             measures = _teach(session, most)
@@ -40,26 +37,23 @@ def run_case(case: Case) -> dict[str, Any]:
 
 
 def _choices(settings: dict[str, Any]) -> Choices:
-    learner = settings.get("learner")
-    if arguments := learner_arguments(settings):
-        make = plugins.choose("learner", learner, BUILT_IN)
-        learner = functools.partial(make, **arguments)
-        learner.rich = getattr(make, "rich", False)  # type: ignore[attr-defined]
-    return Choices(settings.get("parameterization", "youla"), learner, settings.get("cost"))
+    names = settings.get("parameterization", "youla"), settings.get("learner"), settings.get("cost")
+    return Choices(*names, learner_arguments(settings))
 
 
 def _teach(session: Session, most_episodes: int) -> dict[str, Any]:
     costs, unstable, aborted, fault, angle_rad, torque_nm = [], 0, 0, None, 0.0, 0.0
-    while session.episodes < most_episodes and not session.converged and not fault:
-        episode = session.attempt()
-        if session.runner.interrupted:
-            raise KeyboardInterrupt  # half a case must not be kept as a whole one
-        session.teach(episode)
-        costs += [episode.cost] * (episode.outcome == "finished")
-        unstable, aborted = unstable + episode.unstable, aborted + (episode.outcome == "aborted")
-        angle_rad = float(np.abs(episode.ticks.angle_rad).max(initial=angle_rad))
-        torque_nm = float(np.abs(episode.ticks.applied_nm).max(initial=torque_nm))
-        fault = episode.error and episode.error.fault.name
+    try:
+        for episode in session.learn(most_episodes):
+            costs += [episode.cost] * (episode.outcome == "finished")
+            unstable, aborted = (
+                unstable + episode.unstable,
+                aborted + (episode.outcome == "aborted"),
+            )
+            angle_rad = float(np.abs(episode.ticks.angle_rad).max(initial=angle_rad))
+            torque_nm = float(np.abs(episode.ticks.applied_nm).max(initial=torque_nm))
+    except RigError as error:
+        fault = error.fault.name
     return {
         "episodes": session.episodes,
         "unstable_episodes": unstable,
@@ -74,6 +68,6 @@ def _teach(session: Session, most_episodes: int) -> dict[str, Any]:
 
 def _expected_cost(task: Task, session: Session) -> float | None:
     controller = session.form.controller(session.best)
-    if not isinstance(controller, LinearController):
+    if not (session.winner and isinstance(controller, ControlLaw) and controller.is_cascade):
         return None
-    return float(evaluate(task, [controller], seed=session.seed, workers=1)[0])
+    return float(evaluate(task, [controller], seed=session.problem.seed, workers=1)[0])

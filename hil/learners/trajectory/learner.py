@@ -6,72 +6,123 @@ the task's own, whose form is known.
 
 import numpy as np
 
-from hil.learners.learner import Problem
-from hil.learners.trajectory.mismatch import Belief, Mismatch
-from hil.learners.trajectory.planner import FEEDBACK_EPISODES, Planner
-from hil.learners.trajectory.response import Responses
+from hil.learners.learner import Learner, Problem
+from hil.learners.scores import Score
+from hil.learners.trajectory.mismatch import Belief, Deviation, Mismatch
+from hil.learners.trajectory.planner import Planner
+from hil.learners.trajectory.response import Responses, apply
 from hil.lti.convolution import Convolution
 from hil.parameterizations.youla import Youla
 from hil.runtime.episode import Episode
+from hil_safety.arrays import Array
 from hil_safety.faults import Fault, InputError, RigError
-from hil_safety.lanes import Array
 
+HORIZON = 2  # episodes: it plans what comes after one, too
 # The trust region bounds the predicted change of angle in one step, as a share of the target.
 LEAST_TRUST, FIRST_TRUST, MOST_TRUST = 0.05, 0.5, 2.0
 MOST_SHORTENINGS = 10
 GOOD_PREDICTION, BAD_PREDICTION = 0.25, 0.6  # its error, as a share of the change
+WORSE = 0.1  # a step that costs this much more, beyond the noise, is a setback
+LUCK = 2.0  # times the most that noise alone has cost, as it also adds to or cancels the miss
 WORTH_A_STEP = 0.01  # of the cost
 QUIET_STEPS = 2  # in a row that are worth less, and it has converged
+LEAST_EPISODES = 3  # it takes this many to see what does not repeat
 MOST_ABORTS = 6  # in a row
 
 
-class Trajectory:
+class Trajectory(Learner):
     rich = True
     default_episodes = 10
+    best: Array = np.zeros(0)  # the last that was kept
 
     def __init__(self, problem: Problem) -> None:
-        form = problem.form
-        if not isinstance(form, Youla) or form.paper_form:
+        youla = problem.form
+        if not isinstance(youla, Youla) or youla.paper_form:
             raise InputError("the trajectory learner needs the parameterization youla; use cma")
-        self._form, self._problem = form, problem
-        self._convolution = convolution = Convolution(form.design.objective.ticks)
-        self._responses = Responses(form, convolution)
-        self._mismatch = Mismatch(form.design, convolution, form.basis.terms)
+        self._youla, self._problem, self._ticks = youla, problem, youla.design.objective.ticks
+        self._convolution = convolution = Convolution(HORIZON * self._ticks)
+        self._responses = Responses(youla, convolution)
+        self._mismatch = Mismatch(youla.design, convolution, youla.basis.terms)
         self._belief = self._believe()
-        self._planner = Planner(form, self._responses, convolution)
-        self._trust, self._quiet_steps, self._aborts = FIRST_TRUST, 0, 0
-        self._change_rad = 0.0
-        self.best = self._proven = form.initial
-        self._next = self._plan()
-
-    @property
-    def converged(self) -> bool:
-        return self._quiet_steps >= QUIET_STEPS
+        self._planner = Planner(youla, self._responses, convolution)
+        self._trust, self._quiet_steps, self._aborts, self._change_rad = FIRST_TRUST, 0, 0, 0.0
+        self.best = self._centre = youla.initial
+        self._setbacks = 0
+        self._kept: Score | None = None
+        self._next: Array | None = None
 
     def ask(self) -> Array:
         if self._aborts >= MOST_ABORTS:
             detail = f"the guard aborted {MOST_ABORTS} ever smaller steps that the model calls safe"
             raise RigError(Fault.WRONG_MODEL, detail)
+        if self._next is None:
+            self._next = self._plan()
         return self._next
 
     def tell(self, episode: Episode) -> None:
         if episode.outcome != "finished":
-            self._aborts, self._quiet_steps = self._aborts + 1, 0
+            self._aborts, self._quiet_steps, self.converged = self._aborts + 1, 0, False
             self._trust = min(self._trust, self._change_rad / self._planner.size_rad) / 2
-            self.best, self._next = self._proven, (self._proven + episode.parameters) / 2
-            self._change_rad /= 2
+            self._next, self._change_rad = (
+                (self._centre + episode.parameters) / 2,
+                self._change_rad / 2,
+            )
             return
         predicted = self._angle_rad(episode.parameters, np.array(episode.ball.target_rad))
         error_rad = float(np.abs(episode.run.angle_rad.T - predicted).max())
-        self._mismatch.add(*self._responses.measured(episode.run))
-        self._belief = self._believe()
+        self.hear(episode)
+        score, self._aborts = Score.of(episode, self._planner.squares), 0
         noise_rad = np.abs(self._convolution.to_time(np.array(self._belief.leftovers))).max()
         if error_rad <= GOOD_PREDICTION * self._change_rad + 3 * noise_rad:
             self._trust = min(2 * self._trust, MOST_TRUST)
         elif error_rad > BAD_PREDICTION * self._change_rad + 3 * noise_rad:
             self._trust = max(self._trust / 2, LEAST_TRUST)
-        self._proven, self._aborts = episode.parameters, 0
-        self.best = self._next = self._plan()
+        self._centre = episode.parameters
+        self.scatter = self._scatter(self._kept or score)
+        if self._kept and score.is_worse_than(self._kept, WORSE + self.scatter):
+            self._setbacks, self._quiet_steps = self._setbacks + 1, -1
+            if self._setbacks > 1:  # one may be the price of learning the rig; two are a wrong fit
+                self._centre, self._trust = self.best, FIRST_TRUST / 2 ** (self._setbacks - 1)
+        else:
+            self._kept, self.best, self._setbacks = score, episode.parameters, 0
+        self._next = self._plan()
+
+    def hear(self, episode: Episode) -> None:
+        self._mismatch.add(*self._responses.measured(episode.run))
+        self._belief, self._next = self._believe(), None
+
+    def cost_of_model_design(self, episode: Episode) -> float:
+        """What the best design on the model alone would have cost in this episode's place.
+
+        That design may be unsafe on the rig, so it is run on the fit, with all that the fit does
+        not explain of this episode as its disturbance.
+        """
+        response, target = self._belief.expected.response, np.array(episode.ball.target_rad)
+        added, innovation = self._responses.measured(episode.run)
+        model = Belief(Deviation(0 * response, 0 * innovation), [], [])
+        parameters = self._planner.plan(self._youla.initial, model).step
+        rig = Deviation(response, innovation - apply(response, added))
+        signals = self._responses.predict(parameters, rig, target).signals[:, : self._ticks]
+        angle, torque = np.hsplit(signals.T, [len(innovation)])
+        terms = self._youla.design.objective.terms(episode.ball, angle, torque)
+        return (
+            self._planner.squares.cost(target, angle, torque) + terms["saturation"] + terms["crash"]
+        )
+
+    def _scatter(self, score: Score) -> float:
+        """How much of its cost may be the luck of what does not repeat."""
+        belief, nothing = self._belief, 0 * self._planner.typical_rad
+        rigs = (belief.expected._replace(disturbance=each) for each in belief.leftovers)
+        noises = (self._responses.predict(score.parameters, rig, nothing).signals for rig in rigs)
+        parts = (
+            np.hsplit(each[:, : self._ticks].T, [self._youla.design.model.outputs])
+            for each in noises
+        )
+        return (
+            LUCK
+            * max(self._planner.squares.cost(nothing, *part) for part in parts)
+            / (score.cost or 1.0)
+        )
 
     def _believe(self) -> Belief:
         # The same draws each time, so that the plan moves only when the fit does.
@@ -79,15 +130,17 @@ class Trajectory:
 
     def _plan(self) -> Array:
         planner, belief = self._planner, self._belief
-        step, before, after = planner.plan(self._proven, belief)
-        has_tried_feedback = len(belief.leftovers) >= FEEDBACK_EPISODES
-        is_quiet = has_tried_feedback and abs(before - after) < WORTH_A_STEP * before
+        step, before, after = planner.plan(self._centre, belief)
+        is_quiet = abs(before - after) < WORTH_A_STEP * before
         self._quiet_steps = self._quiet_steps + 1 if is_quiet else 0
-        start = self._angle_rad(self._proven, planner.target_rad)
-        allowed_usage = max(1.0, planner.worst_usage(self._proven, belief))
+        self.converged = (
+            self._quiet_steps >= QUIET_STEPS and len(belief.leftovers) >= LEAST_EPISODES
+        )
+        start = self._angle_rad(self._centre, planner.typical_rad)
+        allowed_usage = max(1.0, planner.worst_usage(self._centre, belief))
         for _ in range(MOST_SHORTENINGS):
-            candidate = self._form.project(self._proven + step)
-            angle_rad = self._angle_rad(candidate, planner.target_rad)
+            candidate = self._youla.project(self._centre + step)
+            angle_rad = self._angle_rad(candidate, planner.typical_rad)
             self._change_rad = float(np.abs(angle_rad - start).max())
             excess = self._change_rad / (self._trust * planner.size_rad)
             if excess <= 1.01 and planner.worst_usage(candidate, belief) <= allowed_usage:
@@ -96,5 +149,5 @@ class Trajectory:
         return candidate
 
     def _angle_rad(self, parameters: Array, target_rad: Array) -> Array:
-        response = self._responses.predict(parameters, self._belief.expected, target_rad)
-        return self._convolution.to_time(response.signals[: len(target_rad)])
+        signals = self._responses.predict(parameters, self._belief.expected, target_rad).signals
+        return signals[: self._youla.design.model.outputs, : self._ticks]

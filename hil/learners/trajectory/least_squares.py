@@ -4,7 +4,7 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array
 
 
 def constrained_minimum(curvature: Array, slope: Array, rows: Array, bounds: Array) -> Array:

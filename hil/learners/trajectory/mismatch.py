@@ -16,8 +16,7 @@ import scipy.ndimage
 from hil.design.design import Design
 from hil.learners.trajectory.priors import Prior, priors
 from hil.lti.convolution import Convolution
-from hil.lti.system import Complex
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array, Complex
 
 RECENT_EPISODES = 8  # are weighed afresh in each fit; older ones are folded into the prior
 POSSIBLE_RIGS = 6
@@ -39,9 +38,10 @@ class Belief(NamedTuple):
 
 class Mismatch:
     def __init__(self, design: Design, convolution: Convolution, terms: int) -> None:
-        self._convolution = convolution
+        self._convolution, self._ticks = convolution, design.objective.ticks
         self._regressions = [
-            _Regression(prior, convolution) for prior in priors(design, convolution, terms)
+            _Regression(prior, convolution, self._ticks)
+            for prior in priors(design, convolution, terms)
         ]
         self._recent: deque[tuple[Complex, Complex]] = deque(maxlen=RECENT_EPISODES)
 
@@ -53,12 +53,15 @@ class Mismatch:
     def belief(self, random: np.random.Generator) -> Belief:
         fits, convolution = self._regressions, self._convolution
         expected = self._rig([fit.weights for fit in fits])
-        possible = [self._rig([fit.sample(random) for fit in fits]) for _ in range(POSSIBLE_RIGS)]
+        draws = random.standard_normal((POSSIBLE_RIGS, len(fits[0].weights)))
+        possible = [self._rig([fit.sample(draw) for fit in fits]) for draw in draws]
         response, disturbance = expected
         left = (error - (response * v).sum(axis=1) - disturbance for v, error in self._recent)
-        return Belief(
-            expected, possible, [convolution.of(convolution.to_time(each)) for each in left]
-        )
+        # What does not repeat goes on after the episode, so it is mirrored there.
+        beyond = (0, 0), (0, convolution.ticks - self._ticks)
+        heard = (convolution.to_time(each)[:, : self._ticks] for each in left)
+        leftovers = [convolution.of(np.pad(each, beyond, mode="reflect")) for each in heard]
+        return Belief(expected, possible, leftovers)
 
     def _rig(self, weights: list[Array]) -> Deviation:
         parts = [each.spectra(own) for each, own in zip(self._regressions, weights, strict=True)]
@@ -72,19 +75,21 @@ class _Regression:
     disturbance that does not repeat drowns some frequencies and leaves the rest clean.
     """
 
-    def __init__(self, prior: Prior, convolution: Convolution) -> None:
-        self._mean, self._shapes, self._disturbance_scale, quietest_rad = prior
+    def __init__(self, prior: Prior, convolution: Convolution, ticks: int) -> None:
+        self._mean, self._shapes, self._disturbances, quietest_rad = prior
         self._convolution, self._quietest = convolution, quietest_rad**2
-        self._noise = np.full(len(prior.disturbance_rad), self._quietest)
+        self._ticks = ticks
+        self._noise = np.full(len(prior.disturbances), self._quietest)
+        self._disturbance_effects = self._cosines(prior.disturbances)
         self._recent: list[tuple[Array, Array]] = []
-        count = len(prior.shapes) + len(prior.disturbance_rad)
+        count = len(prior.shapes) + len(prior.disturbances)
         self._old_information, self._old_evidence = np.eye(count), np.zeros(count)
         self.weights, self._root = np.zeros(count), np.eye(count)
 
     def add(self, added: Complex, innovation: Complex) -> None:
         unexplained = self._cosines(innovation - (self._mean * added).sum(axis=0))
         effects = self._cosines((self._shapes * added).sum(axis=1))
-        self._recent.append((np.hstack([effects.T, np.diag(self._disturbance_scale)]), unexplained))
+        self._recent.append((np.vstack([effects, self._disturbance_effects]).T, unexplained))
         if len(self._recent) > RECENT_EPISODES:
             rows, values = self._recent.pop(0)
             self._old_information += rows.T / self._noise @ rows
@@ -104,19 +109,15 @@ class _Regression:
             )
             self._noise = np.maximum(smooth, self._quietest)
 
-    def sample(self, random: np.random.Generator) -> Array:
-        draw = random.standard_normal(len(self.weights))
+    def sample(self, draw: Array) -> Array:
         return np.asarray(self.weights + scipy.linalg.solve_triangular(self._root.T, draw))
 
     def spectra(self, weights: Array) -> tuple[Complex, Complex]:
         of_shapes, of_cosines = np.split(weights, [len(self._shapes)])
-        disturbance = scipy.fft.idct(
-            of_cosines * self._disturbance_scale, n=self._convolution.ticks, norm="ortho"
-        )
-        return self._mean + np.tensordot(of_shapes, self._shapes, 1), self._convolution.of(
-            disturbance
-        )
+        return self._mean + np.tensordot(
+            of_shapes, self._shapes, 1
+        ), of_cosines @ self._disturbances
 
     def _cosines(self, spectrum: Complex) -> Array:
-        signal = self._convolution.to_time(spectrum)
+        signal = self._convolution.to_time(spectrum)[..., : self._ticks]
         return np.asarray(scipy.fft.dct(signal, norm="ortho")[..., : len(self._noise)])

@@ -1,7 +1,7 @@
 """The convex problem: the parameters with the least expected cost on the fitted rig."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,25 +9,34 @@ import scipy.linalg
 from numpy.typing import NDArray
 
 from hil.learners.quadratic import Squares
-from hil.learners.trajectory.constraints import SLACKS, Backoff, Constraints, Cut, Predicted
+from hil.learners.trajectory.constraints import LATER, SLACKS, Constraints, Cut, Prediction, room
 from hil.learners.trajectory.guard_forecast import GuardForecast
 from hil.learners.trajectory.least_squares import constrained_minimum
 from hil.learners.trajectory.mismatch import Belief, Deviation
-from hil.learners.trajectory.response import Response, Responses
+from hil.learners.trajectory.response import Response, Responses, apply, weighted_sum
 from hil.lti.convolution import Convolution
 from hil.lti.frequency import GRID, gain
 from hil.parameterizations.youla import Youla
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array, column
 
 CUTTING_ROUNDS = 25
-# Prices, as multiples of the cost of not moving. Without a ridge, coefficients run off.
-RIDGE = 1e-7  # of a coefficient that alone would reach the torque limit
-FEEDBACK_RIDGE = 1e-6  # of one that alone would cancel a torque disturbance
+LONG_FEEDBACK_STEP = 0.2  # of the certificate's room; its square is the error of the slopes
+SHORTFALL = 2.0  # times the promised cost
+LOAD = 0.1  # of the torque limit: a step that no episode has shown, but that the rig will meet
+# Prices, as multiples of the cost of not moving.
+RIDGE = 1e-7  # of a transient at the torque limit throughout; without it, coefficients run off
+FEEDBACK_RIDGE = 1e-9  # of a coefficient that alone would cancel a load
+TAIL_PRICE = 1e-4  # of being as far from the target as home is, after the episode
+LATE_PRICE = 100.0  # of a transient at the torque limit for as long again, after the horizon
+SETTLING_PRICE = 10.0
+LATER_PRICE = 1.0
 HARD_PRICE = 100.0
-MARGIN_PRICE = 0.03  # of a coefficient that alone would use up the certificate, in present costs
-STEP_PRICE = 0.1  # of changing the torque by `saturation_nm` throughout, in present costs
-HOLD_PRICE = 0.02  # of letting go by `saturation_nm` just before the end, in task costs
-FEEDBACK_EPISODES = 3  # it takes this many to see what does not repeat
+# And as multiples of the present cost.
+LOAD_PRICE = 0.03  # the most that the load may count: it must not outweigh the task
+CHATTER_PRICE = 1.0  # of noise at the torque limit
+STEP_PRICE = 0.1  # of changing the torque by `saturation_nm` throughout
+
+Rows = Callable[[Array], Array]  # linear, from [angle, command] with any leading axes
 
 
 class Plan(NamedTuple):
@@ -45,52 +54,112 @@ class _Quadratic:
     def at(self, step: Array) -> float:
         return float(step @ self.curvature @ step + 2 * self.slope @ step + self.constant)
 
+    def add(self, weight: float, values: Array, slopes: Array, moving: NDArray[np.intp]) -> None:
+        """weight |values + step slopes|^2"""
+        self.curvature[np.ix_(moving, moving)] += weight * (slopes @ slopes.T)
+        self.slope[moving] += weight * (slopes @ values)
+        self.constant += weight * float(values @ values)
+
+    def add_squares(self, weight: float, rows: Rows, response: Response, wanted: Array) -> None:
+        """Of how far the response is from the `wanted` signals."""
+        self.add(weight, rows(response.signals - wanted), rows(response.slopes), response.moving)
+
 
 class Planner:
-    """The cost is that of the expected episode, plus the variance that each unknown adds to it."""
+    """The cost is that of the expected episode, plus the variance that each unknown adds to it.
 
-    def __init__(self, form: Youla, responses: Responses, convolution: Convolution) -> None:
-        design, objective = form.design, form.design.objective
-        self._form, self._responses, self._convolution = form, responses, convolution
-        self._squares, self._sensors = Squares(objective), design.model.outputs
+    It looks past the episode's end, as far as `convolution` goes.
+    """
+
+    def __init__(self, youla: Youla, responses: Responses, convolution: Convolution) -> None:
+        design, objective = youla.design, youla.design.objective
+        self._youla, self._responses, self._convolution = youla, responses, convolution
+        self.squares, self._ticks = Squares(objective), objective.ticks
+        self._sensors, self._regulated = design.model.outputs, design.task.regulated
         self._forecast = GuardForecast(design.guard, convolution, objective.period_s)
-        self._ends_rad = objective.target_range_rad.T
-        self.target_rad = self._ends_rad.mean(axis=0)
-        self._signs = _corners(self._ends_rad[1] > self._ends_rad[0])
-        self.size_rad = float(np.abs(self._ends_rad).max()) or 0.1 * min(design.limits.angle_rad)
-        self._hold = np.zeros((design.model.inputs, 1))
-        self._hold_ticks = 1 + min(design.response_ticks // 4, objective.ticks // 20)
-        rest = np.zeros((sum(design.task.shape), objective.ticks))
-        still = self._rows(rest, np.full(self._sensors, self.size_rad))
-        task_cost = float(still @ still) or 1.0
-        weight = np.sqrt(HOLD_PRICE * task_cost / self._hold_ticks)
-        self._hold[:, 0] = weight / objective.prices.saturation_nm
-        prices = [objective.prices.saturation, objective.prices.crash, HARD_PRICE * task_cost]
-        self._slack_prices = np.maximum(prices, 1e-9 * task_cost)
-        self._margin_used = np.abs(form.weighted_terms[:, -1]).max()
-        self._ridge = task_cost * _ridge(form, self.size_rad)
-        self._ridge[~form.is_free] *= 1e15  # so that the plan does without them
+        low, high = objective.target_range_rad[:, 0], objective.target_range_rad[:, 1]
+        self._mean_rad, self._variance = (low + high) / 2, (high - low) ** 2 / 12
+        self.typical_rad = np.copysign(np.sqrt(self._mean_rad**2 + self._variance), self._mean_rad)
+        # The last corner is the furthest.
+        self._corners_rad: Array = np.where(_corners(high > low) * self.typical_rad < 0, low, high)
+        self._moving = np.flatnonzero(objective.furthest_rad)
+        self.size_rad = float(objective.furthest_rad.max()) or 0.1 * min(design.limits.angle_rad)
+        self._task_cost = self.squares.idle_cost(np.full(len(low), self.size_rad)) or 1.0
+        prices = self._task_cost * np.array([SETTLING_PRICE, LATER_PRICE, HARD_PRICE])
+        prices = np.r_[objective.prices.saturation, objective.prices.crash, prices]
+        self._slack_prices = np.maximum(prices, 1e-9 * self._task_cost)
+        # Each motor meets its load in turn.
+        onsets = np.linspace(0, self._ticks / 2, design.model.inputs, endpoint=False)
+        self._load_nm = (
+            LOAD
+            * column(design.limits.torque_nm)
+            * (np.arange(convolution.ticks) >= column(onsets))
+        )
+        felt = design.base.around(design.model)["innovation", "load"]
+        self._felt = apply(
+            np.moveaxis(felt.response(convolution.z), 0, -1), convolution.of(self._load_nm)
+        )
+        loop_gain = (
+            gain(felt.response(np.exp(1j * GRID))) * np.abs(youla.feedback_terms[:, -1])
+        ).max()
+        self._shares = self.size_rad / np.repeat(design.limits.torque_nm, youla.shape[1])
+        ridge = np.where(
+            youla.is_feedback, FEEDBACK_RIDGE * loop_gain**2, RIDGE * self._shares**2 / self._ticks
+        )
+        self._ridge = self._task_cost * ridge
 
     def plan(self, parameters: Array, belief: Belief) -> Plan:
+        """The response is not affine in Qe, so after a long step in that, Qr is solved again.
+
+        If that falls far short of what the slopes promised, the step in Qe is halved. Qe stays as
+        it is until an episode has shown the noise.
+        """
+        youla = self._youla
+        step, before, after = self._plan(parameters, belief, bool(belief.leftovers))
+        while (gain(youla.feedback(step)) * room(youla)).max() > LONG_FEEDBACK_STEP:
+            again = self._plan(parameters + step, belief, moves_feedback=False)
+            if again.cost_after <= SHORTFALL * after:
+                return Plan(step + again.step, before, after)
+            step = np.where(youla.is_feedback, step / 2, step)
+        return Plan(step, before, after)
+
+    def _plan(self, parameters: Array, belief: Belief, moves_feedback: bool) -> Plan:
         predict, total = self._responses.predict, _Quadratic(len(parameters))
-        centre = predict(parameters, belief.expected, self.target_rad, slopes=True)
-        self._add(total, centre, 1.0, self.target_rad)
-        corners = [centre] * len(self._signs)
-        halves = np.diag(self._ends_rad[1] - self.target_rad)
-        for half_range, signs in zip(halves, self._signs.T, strict=True):
-            if half_range.any():
-                change = predict(parameters, _calm(belief.expected), half_range, slopes=True)
-                self._add(total, change, 1 / 3, half_range)  # a uniform range's variance
-                moves = {-1: _minus, 1: _plus}
-                corners = [moves[s](c, change) for c, s in zip(corners, signs, strict=True)]
-        unknowns = []
-        for change, share in self._unknowns(parameters, belief, centre):
-            self._add(total, change, share, 0 * self.target_rad)
-            unknowns.append((change.signals, share))
-        self._restrain(total, parameters, centre, len(belief.leftovers) >= FEEDBACK_EPISODES)
-        backoff = Backoff.of(corners[-1].signals, unknowns, self._forecast, self._convolution)
-        ends = [Predicted(end, self._forecast, self._convolution) for end in corners]
-        constraints = Constraints(self._form, self._forecast, parameters, ends, backoff)
+        units, calm = (
+            np.eye(len(self._mean_rad))[self._moving],
+            belief.expected._replace(disturbance=0 * self._felt),
+        )
+        parts = [predict(parameters, calm, unit, slopes=True) for unit in units]
+        parts.append(predict(parameters, belief.expected, 0 * self._mean_rad, slopes=True))
+        self._add_episode(
+            total, 1.0, weighted_sum(self._mix(self._mean_rad), parts), self._mean_rad
+        )
+        for axis, unit, part in zip(self._moving.tolist(), units, parts, strict=False):
+            self._add_episode(total, self._variance[axis], part, unit)
+            self._add_tail(total, parameters, part, axis)
+        typical, spread = weighted_sum(self._mix(self.typical_rad), parts), []
+        # A timid first move would show nothing of what matters, so that one is only shortened.
+        for rig in belief.possible if belief.leftovers else ():
+            other = predict(parameters, rig, self.typical_rad, slopes=True)
+            change, share = weighted_sum([1, -1], [other, typical]), 1 / len(belief.possible)
+            self._add_episode(total, share, change, 0 * self._mean_rad)
+            spread.append((change.signals, share))
+        chatter_price = CHATTER_PRICE * total.constant
+        for leftover in belief.leftovers:
+            noise = predict(
+                parameters, calm._replace(disturbance=leftover), 0 * self._mean_rad, True
+            )
+            share = 1 / len(belief.leftovers)
+            total.add_squares(share, self._noise_rows, noise, np.zeros(1))
+            total.add_squares(share * chatter_price, self._torque_rows, noise, np.zeros(1))
+            spread.append((noise.signals, share))
+        self._restrain(total, parameters, belief, typical)
+        if not moves_feedback:
+            total.curvature += np.diag(1e15 * self._ridge * self._youla.is_feedback)
+        corners = np.array([self._mix(corner) for corner in self._corners_rad])
+        constraints = Constraints(
+            self._youla, self._forecast, parameters, Prediction(parts, corners, spread)
+        )
         step, slacks = self._solve(total, constraints)
         before = total.constant + self._penalty(constraints.slacks_now())
         return Plan(step, before, total.at(step) + self._penalty(slacks))
@@ -99,45 +168,80 @@ class Planner:
         """How near the guard comes to aborting, at 1, on the rigs that are still possible."""
         noise = belief.leftovers[-1] if belief.leftovers else 0.0
         rigs = [rig._replace(disturbance=rig.disturbance + noise) for rig in belief.possible]
-        corners = np.where(self._signs < 0, *self._ends_rad)
-        episodes = (self._responses.predict(parameters, r, end) for r in rigs for end in corners)
-        usages = (self._forecast.usage(self._forecast.seen(each.signals)) for each in episodes)
-        return max(float(usage.share.max()) for usage in usages)
+        episodes = (
+            self._responses.predict(parameters, r, end) for r in rigs for end in self._corners_rad
+        )
+        return max(
+            float(self._forecast.usage(e.signals).share[: self._ticks].max()) for e in episodes
+        )
 
-    def _unknowns(
-        self, parameters: Array, belief: Belief, centre: Response
-    ) -> Iterator[tuple[Response, float]]:
-        """Ways in which an episode may differ from `centre`, with their shares of the variance."""
-        predict = self._responses.predict
-        for rig in belief.possible:
-            other = predict(parameters, rig, self.target_rad, slopes=True)
-            yield _minus(other, centre), 1 / len(belief.possible)
-        for leftover in belief.leftovers:
-            rig = belief.expected._replace(disturbance=leftover)
-            yield predict(parameters, rig, 0 * self.target_rad, True), 1 / len(belief.leftovers)
+    def _mix(self, target_rad: Array) -> Array:
+        return np.append(target_rad[self._moving], 1.0)
 
-    def _add(self, total: _Quadratic, response: Response, share: float, target_rad: Array) -> None:
-        values = self._rows(self._convolution.to_time(response.signals), target_rad)
-        rows = self._rows(self._convolution.to_time(response.slopes), 0 * target_rad)
-        live = self._form.is_feedback | (len(rows) == len(total.slope))
-        total.curvature[np.ix_(live, live)] += share * (rows @ rows.T)
-        total.slope[live] += share * (rows @ values)
-        total.constant += share * float(values @ values)
+    def _split(self, signals: Array) -> tuple[Array, Array]:
+        """The regulated outputs and the command."""
+        return self._regulated @ signals[..., : self._sensors, :], signals[..., self._sensors :, :]
+
+    def _add_episode(
+        self, total: _Quadratic, weight: float, response: Response, target_rad: Array
+    ) -> None:
+        regulated, torque = self._split(response.signals[:, : self._ticks])
+        slopes = self.squares.rows(*self._split(response.slopes[:, :, : self._ticks]))
+        total.add(
+            weight,
+            self.squares.rows(regulated - column(target_rad), torque),
+            slopes,
+            response.moving,
+        )
+
+    def _add_tail(self, total: _Quadratic, parameters: Array, unit: Response, axis: int) -> None:
+        """What comes after the episode, for a step of this reference."""
+        youla, share = self._youla, (self.typical_rad[axis] / self.size_rad) ** 2
+        late = (self._split(each[..., self._ticks :: 2])[0] for each in (unit.signals, unit.slopes))
+        error = next(late) - youla.design.rests.reachable[:, [axis]]
+        weight = TAIL_PRICE * self._task_cost * share / error.shape[1]
+        total.add(weight, error.ravel(), next(late).reshape(len(unit.moving), -1), unit.moving)
+        # Poles that the user chose may outlast the horizon.
+        later, ramp = youla.late_torque(self._convolution.ticks)
+        places = np.arange(len(parameters)).reshape(youla.shape)[:, youla.mixes[:, axis] != 0]
+        for moving, holding_nm in zip(places, youla.design.base.feedforward[:, axis], strict=True):
+            weight = (
+                LATE_PRICE * self._task_cost * share * self._shares[moving[0]] ** 2 / self._ticks
+            )
+            total.add(weight, later @ parameters[moving] + holding_nm * ramp, later.T, moving)
+
+    def _noise_rows(self, signals: Array) -> Array:
+        """The few ticks at which balls arrive would be too small a sample of it."""
+        return self.squares.untimed_rows(
+            *self._split(signals[..., : self._ticks]), self._ticks * 2 // 3
+        )
+
+    def _torque_rows(self, signals: Array) -> Array:
+        """Their squares add up to the mean square, as a share of `saturation_nm`."""
+        shares = signals[..., self._sensors :, : self._ticks] / column(
+            self.squares.prices.saturation_nm
+        )
+        return np.asarray(shares.reshape(*shares.shape[:-2], -1) / np.sqrt(self._ticks))
 
     def _restrain(
-        self, total: _Quadratic, parameters: Array, centre: Response, may_feed_back: bool
+        self, total: _Quadratic, parameters: Array, belief: Belief, typical: Response
     ) -> None:
-        cost, is_feedback = total.constant, self._form.is_feedback
-        # Feedback has to earn the stability margin that it takes.
-        ridge = self._ridge + MARGIN_PRICE * cost * self._margin_used**2 * is_feedback
-        total.curvature += np.diag(ridge if may_feed_back else ridge * (1 + 1e9 * is_feedback))
-        total.slope += ridge * parameters
-        total.constant += ridge @ parameters**2
-        # If changing the torque were free, a step would buy luck on the few rigs that were drawn.
-        slopes = self._convolution.to_time(centre.slopes[:, self._sensors :])
-        slopes /= self._form.design.objective.prices.saturation_nm[:, None]
-        rows = slopes.reshape(len(slopes), -1)
-        total.curvature += STEP_PRICE * cost / self._convolution.ticks * (rows @ rows.T)
+        cost = total.constant
+        total.curvature += np.diag(self._ridge)
+        total.slope += self._ridge * parameters
+        total.constant += self._ridge @ parameters**2
+        if (
+            belief.possible
+        ):  # a free change of torque would buy luck on the few rigs that were drawn
+            total.add_squares(STEP_PRICE * cost, self._torque_rows, typical, typical.signals)
+        if belief.leftovers:
+            rig = Deviation(belief.expected.response, self._felt)
+            load = self._responses.predict(parameters, rig, 0 * self._mean_rad, slopes=True)
+            regulated, torque = self._split(load.signals[:, : self._ticks])
+            values = self.squares.untimed_rows(regulated, torque + self._load_nm[:, : self._ticks])
+            slopes = self.squares.untimed_rows(*self._split(load.slopes[..., : self._ticks]))
+            weight = min(1.0, LOAD_PRICE * cost / float(values @ values + 1e-300))
+            total.add(weight, values, slopes, load.moving)
 
     def _solve(self, total: _Quadratic, constraints: Constraints) -> tuple[Array, Array]:
         # A penalty is its price times (1 + slack)^2 - 1, with the slack not below zero.
@@ -155,14 +259,7 @@ class Planner:
         return step, slacks
 
     def _penalty(self, slacks: Array) -> float:
-        return float(self._slack_prices[:-1] @ ((1 + slacks[:-1].clip(0)) ** 2 - 1))
-
-    def _rows(self, signals: Array, target_rad: Array) -> Array:
-        angle, torque = np.split(signals, [self._sensors], axis=-2)
-        rows = self._squares.rows(angle - target_rad[:, None], torque)
-        # The last torques are free of consequence to the cost, but homing starts from them.
-        drift = self._hold * (torque[..., -self._hold_ticks :] - torque[..., [-self._hold_ticks]])
-        return np.concatenate([rows, drift.reshape(*rows.shape[:-1], -1)], axis=-1)
+        return float(self._slack_prices[:LATER] @ ((1 + slacks[:LATER].clip(0)) ** 2 - 1))
 
 
 def _corners(varies: NDArray[np.bool_]) -> NDArray[np.int64]:
@@ -170,29 +267,3 @@ def _corners(varies: NDArray[np.bool_]) -> NDArray[np.int64]:
     apart = int(np.clip(varies.sum(), 1, 3))
     signs = np.array(list(itertools.product((-1, 1), repeat=apart)))
     return np.asarray(signs[:, (np.cumsum(varies) - 1) % apart])
-
-
-def _plus(first: Response, second: Response) -> Response:
-    return Response(first.signals + second.signals, first.slopes + second.slopes)
-
-
-def _ridge(form: Youla, size_rad: float) -> Array:
-    design, on_circle = form.design, np.exp(1j * GRID)
-    sensors, motors = design.task.shape
-    # A step drives an orthonormal term to about the square root of the episode's ticks.
-    ridge = (
-        RIDGE
-        * design.objective.ticks
-        * (size_rad / np.repeat(design.limits.torque_nm, form.shape[1])) ** 2
-    )
-    pushed = form.base.around(design.model).response(on_circle)[:, -sensors:, motors:-sensors]
-    loop_gain = (gain(pushed) * np.abs(form.feedback_basis.response(on_circle)[:, -1])).max()
-    return np.asarray(np.where(form.is_feedback, FEEDBACK_RIDGE * loop_gain**2, ridge))
-
-
-def _calm(rig: Deviation) -> Deviation:
-    return rig._replace(disturbance=0 * rig.disturbance)
-
-
-def _minus(first: Response, second: Response) -> Response:
-    return Response(first.signals - second.signals, first.slopes - second.slopes)

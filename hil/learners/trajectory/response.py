@@ -1,77 +1,81 @@
 """What an episode would look like, for a believed rig and given Youla parameters."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hil.learners.trajectory.mismatch import Deviation
 from hil.lti.convolution import Convolution
 from hil.lti.interconnect import observer
-from hil.lti.system import Complex
 from hil.parameterizations.youla import Youla
 from hil.runtime.episode import Ticks
-from hil_safety.lanes import Array
+from hil_safety.arrays import Array, Complex
 
 
 class Response(NamedTuple):
-    """Convolution of [angle, command], and their derivative for each of the last few parameters."""
+    """[angle, command] in time, and their derivatives for the parameters that move them."""
 
-    signals: Complex  # (sensors + motors, frequencies)
-    slopes: Complex  # (parameters, sensors + motors, frequencies)
+    signals: Array  # (sensors + motors, ticks)
+    slopes: Array  # (moving parameters, sensors + motors, ticks)
+    moving: NDArray[np.intp]
+
+    def after(self, step: Array) -> Array:
+        return np.asarray(self.signals + np.tensordot(step[self.moving], self.slopes, 1))
+
+
+def weighted_sum(weights: Sequence[float] | Array, parts: Sequence[Response]) -> Response:
+    moving = np.unique(np.concatenate([part.moving for part in parts]))
+    slopes = np.zeros((len(moving), *parts[0].signals.shape))
+    for weight, part in zip(weights, parts, strict=True):
+        slopes[np.searchsorted(moving, part.moving)] += weight * part.slopes
+    return Response(np.tensordot(weights, [part.signals for part in parts], 1), slopes, moving)
 
 
 class Responses:
-    def __init__(self, form: Youla, convolution: Convolution) -> None:
-        model, base, z = form.design.model, form.base, convolution.z
-        self._form, self._convolution, self._sensors = form, convolution, model.outputs
+    def __init__(self, youla: Youla, convolution: Convolution) -> None:
+        base, z = youla.base, convolution.z
+        self._youla, self._convolution = youla, convolution
         # The base controller maps [angle, command] to [v, e], and back, whatever the rig is.
-        seen = observer(model, base.correction).response(z)
-        command = np.eye(model.outputs + model.inputs)[model.outputs :]
-        added = command - base.gain @ seen[:, : model.states]
-        inward = np.concatenate([added, seen[:, model.states :]], axis=1)
+        seen = observer(base.model, base.correction)
+        state, command, error = (
+            seen[name, ("angle", "command")].response(z) for name in seen.output_channels
+        )
+        inward = np.concatenate([command - base.gain @ state, error], axis=1)
         self._inward, self._outward = (
             np.moveaxis(m, 0, -1).copy() for m in (inward, np.linalg.inv(inward))
         )
-        filters = {basis: basis.response(z).T for basis in (form.basis, form.feedback_basis)}
-        self._terms = np.concatenate([filters[basis] for _, basis in form.chains])
-        self._mixes = np.array([mix for mix, basis in form.chains for _ in range(basis.terms)])
+        self._fixed, self._filters = youla.filters(z)
 
     def measured(self, run: Ticks) -> tuple[Complex, Complex]:
         """v and e. They follow from what was applied, so clamps and late ticks do no harm."""
-        both = apply(
-            self._inward, self._convolution.of(np.hstack([run.angle_rad, run.applied_nm]).T)
-        )
-        added, innovation = np.split(both, [len(both) - self._sensors])
+        signals = self._convolution.of(np.hstack([run.angle_rad, run.applied_nm]).T)
+        added, innovation = np.split(apply(self._inward, signals), [self._youla.shape[0]])
         return added, innovation
 
     def predict(
         self, parameters: Array, rig: Deviation, target_rad: Array, slopes: bool = False
     ) -> Response:
-        """With no target, only the feedback part has slopes, and the rest are left out."""
-        motors, sensors = self._form.shape[0], self._sensors
-        weights = parameters.reshape(self._form.shape)
-        q = np.tensordot(weights[:, :, None] * self._mixes, self._terms, (1, 0))
+        youla, motors, to_time = self._youla, self._youla.shape[0], self._convolution.to_time
+        weights = parameters.reshape(youla.shape)
+        q = self._fixed + np.tensordot(weights[:, :, None] * youla.mixes, self._filters, (1, 0))
         reference = np.outer(target_rad, self._convolution.step)
-        around = np.eye(motors)[:, :, None] - np.einsum(
-            "msf,snf->mnf", q[:, sensors:], rig.response
-        )
-        closed = (
-            1 / around
-            if motors == 1
-            else np.moveaxis(np.linalg.inv(np.moveaxis(around, -1, 0)), 0, -1)
-        )
+        around = np.eye(motors) - np.einsum("msf,snf->fmn", q[:, len(target_rad) :], rig.response)
+        closed = np.moveaxis(1 / around if motors == 1 else np.linalg.inv(around), 0, -1)
         added = apply(closed, apply(q, np.concatenate([reference, rig.disturbance])))
         innovation = apply(rig.response, added) + rig.disturbance
-        signals = apply(self._outward, np.concatenate([added, innovation]))
+        signals = to_time(apply(self._outward, np.concatenate([added, innovation])))
+        is_heard = youla.mixes[:, : len(target_rad)] @ (target_rad != 0) != 0
+        is_moving = (youla.is_feedback | np.tile(is_heard, motors)) & youla.is_free & slopes
+        motor, place = np.divmod(moving := np.flatnonzero(is_moving), youla.shape[1])
         if not slopes:
-            return Response(signals, np.zeros((0, *signals.shape), complex))
-        through = self._outward[:, :motors] + np.einsum(
-            "osf,smf->omf", self._outward[:, motors:], rig.response
-        )
+            return Response(signals, np.zeros((0, *signals.shape)), moving)
+        by_added, by_innovation = np.split(self._outward, [motors], axis=1)
+        through = by_added + np.einsum("osf,smf->omf", by_innovation, rig.response)
         through = np.einsum("omf,mnf->nof", through, closed)
-        live = slice(None) if target_rad.any() else self._form.is_feedback[: weights.shape[1]]
-        terms = self._terms[live] * (self._mixes[live] @ np.concatenate([reference, innovation]))
-        return Response(signals, (through[:, None] * terms[:, None]).reshape(-1, *signals.shape))
+        terms = self._filters * (youla.mixes @ np.concatenate([reference, innovation]))
+        return Response(signals, to_time(through[motor] * terms[place, None]), moving)
 
 
 def apply(matrices: Complex, vectors: Complex) -> Complex:

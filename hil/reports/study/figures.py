@@ -43,6 +43,7 @@ def catches(axes: Axes, study: Comparison, signal: str, axis: int) -> None:
     period_s, ball = study.task.period_s, study.ball
     for name, outcome in study.outcomes.items():
         values = getattr(outcome.catch, signal)[0]
+        values = values @ study.task.regulated.T if signal == "angle_rad" else values
         time_s = np.arange(len(values)) * period_s
         axes.plot(time_s, values[:, axis], color=COLOURS[name], label=name, linewidth=1.3)
     what, unit = ("angle", "rad") if signal == "angle_rad" else ("torque", "N m")

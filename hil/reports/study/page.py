@@ -60,7 +60,10 @@ def _sections(study: Comparison) -> list[Section]:
     with learning.chart("Each form's share of unstable episodes by iteration") as axes:
         figures.instability(axes, study)
     catches = Section("Final controllers (Fig. 7)", "The median seed, on the middle ball.")
-    for signal, count in zip(("angle_rad", "applied_nm"), study.task.shape, strict=True):
+    for signal, count in (
+        ("angle_rad", len(study.task.regulated)),
+        ("applied_nm", study.task.shape[1]),
+    ):
         for axis in range(count):
             with catches.chart(f"Each final controller's {signal} over time") as axes:
                 figures.catches(axes, study, signal, axis)

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -48,8 +49,9 @@ class Watched(Simulator):
             raise hil.RigError(Fault.WATCHDOG)
         return sample
 
-    def recover(self):
-        pass
+    @property
+    def capabilities(self):
+        return dataclasses.replace(super().capabilities, recover=lambda: None)
 
 
 class Holder:
