@@ -33,7 +33,8 @@ def test_a_rig_serves_until_a_signal_and_ends_at_zero(options, ending, tmp_path)
                 assert link.info.period_s == 0.001
                 if link.info.lockstep:
                     link.arm(WIDE)
-                    assert [link.exchange([3000], k) for k in range(50)][-1].angle_counts[0] > 100
+                    counts = [link.exchange([3000], k) for k in range(50)][-1].angle_counts[0]
+                    assert counts * link.info.rad_per_count[0] > 0.01
                 rig.send_signal(ending)
                 assert rig.wait(60) == 0
         finally:

@@ -67,8 +67,11 @@ def test_a_slow_noisy_arm_gets_longer_pulses():
     assert hil.check(task, backend=Miswired(task)).gain[0] == pytest.approx(1, abs=0.35)
 
 
-def test_heavy_friction_is_noted_and_not_taken_for_a_gear():
-    truth = {"coulomb_nm": 56.0, "stiction_nm": 80.0}
+@pytest.mark.parametrize("counts", [2048, 4096, 65536])
+@pytest.mark.parametrize("coulomb_nm", [56.0, 60.0])
+def test_heavy_friction_is_noted_and_not_taken_for_a_gear(coulomb_nm, counts):
+    truth = {"coulomb_nm": coulomb_nm, "stiction_nm": 80.0}
+    truth["angle_resolution_rad"] = math.tau / counts
     task = task_of("lab", simulation=truth, limits={"settled_rad": 0.01})
     assert "friction" in hil.check(task, backend=Miswired(task)).notes[0]
 

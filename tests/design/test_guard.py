@@ -161,7 +161,7 @@ def test_a_frozen_sensor_stops_the_rig_inside_its_limit(lab, catcher, tick):
 @pytest.mark.parametrize(
     ("tamper", "fault"),
     [
-        (lambda counts, _: counts + 2000, Fault.SENSOR_JUMP),
+        (lambda counts, _: counts + 125, Fault.SENSOR_JUMP),
         (lambda *_: np.nan, Fault.NOT_FINITE),
         (lambda *_: 10**6, Fault.ANGLE_LIMIT),
         (lambda counts, _: -counts, Fault.GROWING_MOTION),

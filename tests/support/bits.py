@@ -12,6 +12,7 @@ from hil.runtime.runner import Runner
 from hil_sim.backend import Simulator
 
 ROUGH = {"coulomb_nm": 2.0, "stiction_nm": 3.0, "disturbance_phase": "random"}
+ROUGH["angle_resolution_rad"] = 2 * np.pi / 2**16
 
 
 class TickByTick(Simulator):

@@ -71,7 +71,10 @@ def with_model(backend: Backend, design: Design) -> Pulsed:
         for finding in findings:  # no friction explains these, and louder would be rash
             if finding.problem and not 0 <= finding.gain < 1.5:
                 raise finding.problem
-        before, (pulsed, findings) = findings, test.run(LOUD_SHARE)
+        # Where the arm stood still, all that was heard was noise. Any more scatter is friction's.
+        stood = np.array([[finding.gain == 0] for finding in findings])
+        noise_rad = np.where(stood, pulsed.response.error_rad_per_nm * pulsed.level_nm, np.inf)
+        before, (pulsed, findings) = findings, test.run(LOUD_SHARE, noise_rad)
         if not any(finding.is_clear for finding in findings):  # longer pulses stand clear of noise
             pulsed, findings = _Test(backend, design, _SHORTENINGS[:1]).run(LOUD_SHARE)
         for sensor, (first, second) in enumerate(zip(before, findings, strict=True)):
@@ -108,7 +111,9 @@ class _Test:
             self.rigs, design.limits, self.probe.cap_nm, design.response_ticks
         )
 
-    def run(self, share: float) -> tuple[Pulsed, list[verdict.Finding]]:
+    def run(
+        self, share: float, most_noise_rad: Array | float = np.inf
+    ) -> tuple[Pulsed, list[verdict.Finding]]:
         for _ in range(_MOST_WAITS):
             level_nm = self.retries.call(functools.partial(self._play, share))
             ticks, added_nm = self.probe.recorded()
@@ -119,7 +124,9 @@ class _Test:
         torque_nm = added_nm if self.damper else ticks.applied_nm
         measured = response.measured(ticks.angle_rad, torque_nm, self.block_ticks)
         allowed = np.array([response.expected(rig, self.block_ticks) for rig in self.driven])
-        findings = verdict.judge(measured, allowed, level_nm, self.design, self._slack())
+        error = np.minimum(measured.error_rad_per_nm, most_noise_rad / level_nm)
+        judged = measured._replace(error_rad_per_nm=error)
+        findings = verdict.judge(judged, allowed, level_nm, self.design, self._slack())
         gains = [finding.gain for finding in findings]
         return Pulsed(ticks, self.block_ticks, level_nm, measured, gains, []), findings
 
