@@ -48,15 +48,17 @@ class Probe:
         if controller is None:
             limits = dataclasses.replace(limits, torque_nm=tuple(self.cap_nm.tolist()))
         self.loop = Loop(backend, plain_guard(limits, backend.info.period_s), limits)
-        self._player = _Player(controller, np.array(limits.angle_rad), len(counts))
-        self._home_rad = np.zeros(len(self.trip_rad))
+        # The trip watches each sensor, and then each sum of them that has a limit.
+        self._watched = np.vstack([np.eye(len(self.trip_rad)), *limits.sums])
+        limit_rad = np.r_[limits.angle_rad, limits.sum_rad]
+        self._player = _Player(controller, self._watched, limit_rad, len(counts))
         self._reference_rad = np.zeros((1, references or len(self.trip_rad)))
 
     @contextlib.contextmanager
     def armed(self, most_ticks: int) -> Iterator[None]:
         """Ctrl-C disarms at once, as the motion is small, and raises `KeyboardInterrupt`."""
         self._player.excitation_nm = np.zeros((most_ticks, len(self.cap_nm)))
-        self.heard_rad = self._home_rad + np.inf, self._home_rad - np.inf  # lowest and highest
+        self._heard_rad = np.outer([np.inf, -np.inf], np.ones(len(self._watched)))
         try:
             with self.loop.armed(self._player, most_ticks, self._reference_rad):
                 yield
@@ -66,19 +68,24 @@ class Probe:
             hint = "if the arm is not really that far out, the encoder's zero or scale is wrong"
             raise RigError(error.fault, hint) from None
 
+    @property
+    def heard_rad(self) -> Array:
+        """The lowest and the highest of each angle, in all that `listen` has heard."""
+        return self._heard_rad[:, : len(self.trip_rad)]
+
     def listen(self, ticks: int) -> Array:
         """The angles with no excitation. The trip is set around them, so the arm may ring."""
         self._player.open_band()
         angles = self._run(ticks)
-        low_rad, high_rad = self.heard_rad
-        self.heard_rad = np.minimum(low_rad, angles.min(0)), np.maximum(high_rad, angles.max(0))
-        self._margin_rad = self._player.set_band(*self.heard_rad)
+        (low_rad, high_rad), seen = self._heard_rad, angles @ self._watched.T
+        self._heard_rad[:] = np.minimum(low_rad, seen.min(0)), np.maximum(high_rad, seen.max(0))
+        self._margin_rad = self._player.set_band(*self._heard_rad)
         return angles
 
     def reached(self, angles_rad: Array) -> float:
         """How far these angles went beyond all that `listen` has heard, where 1 is the trip."""
-        low_rad, high_rad = self.heard_rad
-        beyond_rad = np.maximum(angles_rad.max(0) - high_rad, low_rad - angles_rad.min(0))
+        (low_rad, high_rad), seen = self._heard_rad, angles_rad @ self._watched.T
+        beyond_rad = np.maximum(seen.max(0) - high_rad, low_rad - seen.min(0))
         return float(np.max(beyond_rad / (self._margin_rad + 1e-300)))
 
     def play(self, torque_nm: Array) -> Array:
@@ -118,8 +125,10 @@ class Probe:
 class _Player:
     """The controller that the loop sees: the excitation, the stabiliser and the trip."""
 
-    def __init__(self, stabiliser: Controller | None, limit_rad: Array, motors: int) -> None:
-        self._stabiliser, self._limit_rad = stabiliser, limit_rad
+    def __init__(
+        self, stabiliser: Controller | None, watched: Array, limit_rad: Array, motors: int
+    ) -> None:
+        self._stabiliser, self._watched, self._limit_rad = stabiliser, watched, limit_rad
         self.excitation_nm = np.zeros((0, motors))
 
     def reset(self) -> None:
@@ -138,9 +147,9 @@ class _Player:
         return self._band[1] - high_rad
 
     def step(self, reference_rad: Array, angle_rad: Array, applied_nm: Array) -> Any:
-        angles, added_nm = angle_rad.tolist(), self.excitation_nm[self._tick]
+        angles, added_nm = (self._watched @ angle_rad).tolist(), self.excitation_nm[self._tick]
         if self._tick == 0:  # a stabiliser brings the arm from wherever it is to home
-            self._outer = self._around(np.minimum(angle_rad, 0), np.maximum(angle_rad, 0), 2.0)
+            self._outer = self._around(np.minimum(angles, 0), np.maximum(angles, 0), 2.0)
         self._tick += 1
         if self.tripped or not _inside(angles, *self._band):
             self.tripped, added_nm[:] = True, 0.0

@@ -35,7 +35,7 @@ def design_damper(model: StateSpace, rigs: RigSet, limits: Limits, name: str) ->
     if damper and all(_dies_away(damper.around(rig)["angle", "load"]) for rig in rigs.corners):
         return damper
     raise InputError(
-        f"{name}: no base controller was found that damps every rig within [uncertainty]; "
+        f"{name}: no damper was found that settles every rig within [uncertainty]; "
         "narrow it, or check [model]"
     )
 

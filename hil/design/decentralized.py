@@ -38,7 +38,7 @@ def decentralized_base(task: Task, rigs: RigSet, limits: Limits, ticks: int) -> 
         (rests.base(no_gain, rate * to_offsets, offsets) for rate in OFFSET_RATES),
         [rests.base(no_gain, np.zeros_like(plant.c.T), Disturbances.none(plant))],
     ):
-        masked = [_masked(base, task) for base in bases]
+        masked = [_masked(_rerouted(base, task), task) for base in bases]
         if chosen := best_of(masked, functools.partial(energy, limits, ticks), plant, rigs):
             return chosen
     raise InputError(
@@ -46,6 +46,23 @@ def decentralized_base(task: Task, rigs: RigSet, limits: Limits, ticks: int) -> 
         "an unstable [model] must show its one-way coupling as zeros in a, b and c, and each "
         "unstable part needs a motor that sees it"
     )
+
+
+def _rerouted(base: Base, task: Task) -> Base:
+    """Where motors share an output, those that hear its reference hold it without the others."""
+    if not base.is_offset_free or np.allclose(base.feedforward * task.hears, base.feedforward):
+        return base
+    model, n = base.model, base.model.states - task.shape[0]
+    a, b, c, gain = model.a[:n, :n], model.b[:n], model.c[:, :n], base.gain[:, :n]
+    rest = np.linalg.pinv(np.eye(n) - a - b @ gain, 0.0) @ b
+    moved = task.regulated @ ((c + model.d @ gain) @ rest + model.d)  # by a steady added torque
+    wanted = moved @ base.feedforward
+    shares = [np.linalg.pinv(moved * h) @ w for h, w in zip(task.hears.T, wanted.T, strict=True)]
+    if not np.allclose(moved @ (feedforward := np.transpose(shares)), wanted):
+        return base
+    loads, offsets = base.disturbances
+    gain = np.hstack([gain, -loads - feedforward @ task.regulated @ offsets])
+    return dataclasses.replace(base, gain=gain, feedforward=feedforward)
 
 
 def _masked(base: Base, task: Task) -> Base:

@@ -35,7 +35,7 @@ class RigSet:
 
     def __init__(self, task: Task) -> None:
         self.model: Model = task.needs_model()
-        self.period_s = task.period_s
+        self.period_s, self.regulated = task.period_s, task.regulated
         self.uncertainty = task.uncertainty or Uncertainty()
         self.scalars = [name for name in _SCALARS if getattr(self.uncertainty, name)]
         self.dimensions = len(self.scalars) + len(self.uncertainty.extremes)

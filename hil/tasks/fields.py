@@ -70,6 +70,7 @@ PositiveRange: TypeAlias = Annotated[list[Positive], _PAIR, AfterValidator(_orde
 Matrix: TypeAlias = Annotated[
     list[Annotated[list[Number], _STATES]], _STATES, AfterValidator(_rectangular)
 ]
+Rows: TypeAlias = Annotated[Matrix, BeforeValidator(_nested)]  # a flat list is one row
 Spectrum: TypeAlias = Annotated[list[NonNegative], Field(max_length=MAX_FREQUENCIES)]
 
 

@@ -19,6 +19,7 @@ from hil.tasks.fields import (
     PositiveRange,
     Positives,
     Ranges,
+    Rows,
     Table,
     per_axis,
 )
@@ -39,7 +40,7 @@ class Catch(Table):
     ball_speed_m_per_s: PositiveRange
     ball_distance_m: Positive
     reset: Literal["home", "instant"] = "home"
-    regulated: Matrix | None = None
+    regulated: Rows | None = None
 
     @property
     def span_s(self) -> tuple[float, float]:
@@ -52,7 +53,7 @@ class Track(Table):
     target_rad: Ranges
     duration_s: Positive
     reset: Literal["home", "instant"] = "home"
-    regulated: Matrix | None = None
+    regulated: Rows | None = None
 
     @property
     def span_s(self) -> tuple[float, float]:

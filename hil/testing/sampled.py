@@ -6,6 +6,7 @@ from typing import Any
 
 from hil.design.uncertainty import RigSet, Variation
 from hil.lti.system import StateSpace
+from hil_safety.arrays import Array
 
 _ONE_SIDED = ("tip_mass_kg", "delay_ticks")
 
@@ -15,13 +16,14 @@ class SampledRig(StateSpace):
     point: tuple[float, ...]  # in the unit cube of `RigSet`
     variation: Variation
     description: str
+    regulated: Array  # as in its task
 
     @classmethod
     def at(cls, rigs: RigSet, point: Sequence[float]) -> "SampledRig":
         plant, variation = rigs.plant(point), rigs.variation(point)
         text = ", ".join(_differences(rigs, point, variation)) or "the model"
         matrices = plant.a, plant.b, plant.c, plant.d
-        return cls(*matrices, plant.period_s, tuple(point), variation, text)
+        return cls(*matrices, plant.period_s, tuple(point), variation, text, rigs.regulated)
 
     def __repr__(self) -> str:
         return f"<rig: {self.description}>"

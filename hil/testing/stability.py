@@ -13,6 +13,7 @@ from hil.lti.system import StateSpace
 from hil.tasks import Task, TaskSource, load_task
 from hil.testing.sampled import SampledRig, model_point
 from hil.testing.strategies import task_around
+from hil_safety.arrays import Array
 
 _HALVINGS = 12
 
@@ -21,10 +22,10 @@ def assert_stable(controller: Any, rig: StateSpace | TaskSource) -> None:
     """On one rig, or on a task's model."""
     __tracebackhide__ = True
     task = load_task(task_around(rig) if isinstance(rig, StateSpace) else rig)
-    if isinstance(controller, ControlLaw) and isinstance(
-        rig, StateSpace
-    ):  # a rig has no references
-        task = task_around(rig, task={"regulated": np.ones((controller.references, rig.outputs))})
+    if isinstance(controller, ControlLaw) and isinstance(rig, StateSpace):  # it has no references
+        task = _regulating(rig, np.ones((controller.references, rig.outputs)))
+    elif isinstance(rig, SampledRig):
+        task = _regulating(rig, rig.regulated)
     plant = rig if isinstance(rig, StateSpace) else task.plant()
     if problem := _instability(closed_loop(plant, _linear(controller, task))):
         where = rig.description if isinstance(rig, SampledRig) else "the model"
@@ -54,6 +55,10 @@ def assert_robustly_stable(controller: Any, task: TaskSource, samples: int = 200
             point = _shrunk(point, nominal, problem_at)
             where = SampledRig.at(rigs, point).description
             raise AssertionError(f"unstable on {where}: {problem_at(point)}")
+
+
+def _regulating(rig: StateSpace, rows: Array) -> Task:
+    return task_around(rig, task={"regulated": rows, "target_rad": [0.0, 0.0]})
 
 
 def _shrunk(point: list[float], nominal: list[float], fails: Callable[..., str]) -> list[float]:

@@ -79,7 +79,7 @@ _ADVICE = {
         "Check the encoder's coupling, cable and shielding.",
     ),
     Fault.GROWING_MOTION: (
-        "motion grew under the base controller, so the rig is not the model",
+        "motion grew under the damper, so the rig is not the model",
         "Run `hil check`; then correct [model] or widen [uncertainty], or run `hil identify`.",
     ),
     Fault.NOT_SETTLED: (

@@ -111,5 +111,5 @@ def test_a_frequency_dependent_bound_covers_a_rig_that_keeps_to_it():
 
 def test_an_uncertainty_too_wide_for_any_damper_is_refused():
     reversible = {"extremes": [{"b": [[0], [-1]]}]}
-    with pytest.raises(hil.InputError, match="no base controller"):
+    with pytest.raises(hil.InputError, match="no damper"):
         _ = hil.Design(hil.load_task(tasks.doyle(), uncertainty=reversible)).base

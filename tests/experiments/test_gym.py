@@ -8,6 +8,7 @@ import hil
 from hil_safety.faults import Fault
 from tests.bridge.rigs import serving
 from tests.support.motor import MOTOR, QUICK, lockstep_rig
+from tests.support.runs import Rig
 
 gymnasium = pytest.importorskip("gymnasium")
 check_env = pytest.importorskip("gymnasium.utils.env_checker").check_env
@@ -95,3 +96,37 @@ def test_a_slow_agent_is_late_and_a_stalled_one_trips_the_watchdog():
         with pytest.raises(hil.RigError) as caught:
             [env.step(np.zeros(1)) for _ in range(10)]
         assert caught.value.fault is Fault.WATCHDOG
+
+
+def test_a_miswired_rig_is_refused_as_in_learning():
+    reversed_motor = hil.load_task(QUICK, simulation={"b": [[0], [-380]]})
+    with pytest.raises(hil.RigError, match="reversed"):
+        make(reversed_motor)
+
+
+@pytest.mark.parametrize("in_step", [True, False])
+def test_ctrl_c_brings_the_rig_home(in_step):
+    def press(tick):
+        if tick == 50 and in_step:
+            signal.raise_signal(signal.SIGINT)
+        seen.append(tick)
+
+    def agent(observation):
+        if seen[-1] == 50:
+            signal.raise_signal(signal.SIGINT)
+        return np.array([0.3])
+
+    seen, rig = [], Rig(QUICK, on_tick=press)
+    with pytest.raises(KeyboardInterrupt), make(QUICK, backend=rig) as env:
+        play(env, agent)
+    assert (max(seen), rig.armed) == (50, False)
+    assert len(seen) - seen.index(50) > 20
+    assert abs(env.unwrapped._runner.loop.latest()[0][0]) < 0.02
+
+
+def test_targets_and_rewards_are_of_the_regulated_outputs():
+    task = hil.load_task(MOTOR, task={"regulated": [[1], [2]], "target_rad": [0.5, 0.5]})
+    with make(task) as env:
+        seen, total, _ = play(env, lambda observation: np.zeros(1))
+    assert seen[0] == pytest.approx([0.25, 0.125, 0, 0, 0], abs=1e-3)
+    assert -total == pytest.approx(1.5 * 2 * 0.5**2, rel=0.01)

@@ -76,9 +76,9 @@ def probe_recording(
 def bring_to_rest(task: Task, backend: Backend, model: Identified) -> None:
     """Home with the new model's damper, under the probe's torque cap."""
     cap_nm = Probe(backend, task.limits).cap_nm
-    limits = task.tables()["limits"] | {"torque_nm": cap_nm.tolist()}
+    tables = {key: task.tables().get(key) for key in ("limits", "task")} | model.tables()
     try:
-        design = Design(load_task(model.tables() | {"limits": limits}), backend.info, homes=True)
+        design = Design(load_task(tables, limits={"torque_nm": cap_nm}), backend.info, homes=True)
         runner = Runner.of(design, backend)
     except InputError:
         logging.getLogger("hil").warning(
