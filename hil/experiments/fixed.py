@@ -69,7 +69,8 @@ class Fixed:
         if is_learned and trained and trained.maneuver and task.maneuver:
             trained_s, found = trained.maneuver.span_s[1], certify(controller, design).certificate
             is_longer = task.maneuver.span_s[1] > trained_s + task.period_s / 2
-            if is_longer and found and (found.reference_error or 0) > STRAYS:
+            strays = found and (found.reference_error or 0) > STRAYS
+            if is_longer and strays and np.any(task.maneuver.target_rad):
                 raise InputError(
                     f"the controller does not hold its target, so it runs only for the "
                     f"{trained_s:.4g} s that it was trained for; `hil learn` gives one that holds"

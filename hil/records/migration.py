@@ -6,11 +6,19 @@ import numpy as np
 
 Entry = dict[str, Any]
 
+# A record names an object by its class, and a resume must be given one of the same name.
+_MOVED = {
+    "hil.controllers.tunable:Tunable": "hil.parameterizations.tunable:Tunable",
+    "hil.controllers.youla:Youla": "hil.parameterizations.youla:Youla",
+}
+
 
 def upgraded(entry: Entry) -> Entry:
     if "guard" in entry and "format_version" not in entry:
-        guard, predicted = _guard(entry["guard"]), entry["guard"]["lookout"]["observer"]["states"]
-        return entry | {"format_version": 1, "guard": guard, "guard_is_partial": predicted > 0}
+        guard = entry["guard"]
+        return entry | {"format_version": 1, "guard": _guard(guard), "lookout": guard["lookout"]}
+    if moved := _MOVED.get(entry.get("parameterization", "")):
+        return entry | {"parameterization": moved}
     if (controller := entry.get("controller")) and (law := _LAWS.get(controller["kind"])):
         return entry | {"controller": {"kind": "law", "data": law(controller["data"])}}
     return entry

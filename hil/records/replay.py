@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hil.controllers.law import Controller
 from hil.design.certify import waive
-from hil.records.frames import Kind
+from hil.records.frames import Entry, Kind
 from hil.records.run import Run
 from hil.records.serialization import from_plain
 from hil.records.shapes import check_fits
@@ -24,6 +25,8 @@ from hil_safety.arrays import Array
 from hil_safety.faults import InputError
 from hil_safety.guard import Guard
 from hil_safety.limits import Limits
+
+Mask = NDArray[np.bool_]
 
 
 class Difference(NamedTuple):
@@ -72,40 +75,52 @@ def replay(
             again = runner.episode(waive(controller), episode.ball, ticks, episode.reference_rad)
             if runner.interrupted:
                 raise KeyboardInterrupt
-            if difference := _compare(episode, again.ticks, session.get("guard_is_partial", False)):
+            if difference := _compare(episode, again.ticks, _is_partial(session), guard.can_coast):
                 return difference
     return None
 
 
 def left_out(run: Run) -> str | None:
     """What today's kernels cannot recompute."""
-    if any(session.get("guard_is_partial") for session in run.frames.each(Kind.SESSION)):
+    if any(map(_is_partial, run.frames.each(Kind.SESSION))):
         return (
-            "the look-ahead and sensor tests of format 1, and so the commanded torque while homing "
-            "and at the last tick of an episode that they ended"
+            "the look-ahead and sensor tests of format 1, and so any torque that they may have "
+            "set, while homing or at an episode's last tick"
         )
     return None
 
 
-def _compare(episode: Episode, again: Ticks, guard_is_partial: bool) -> Difference | None:
-    ticks, found, rows = episode.ticks, [], np.arange(len(episode.ticks))
-    skipped = dict.fromkeys(("requested_nm", "commanded_nm"), rows < 0)
-    if guard_is_partial:
-        end = episode.end - (episode.outcome != "finished")
-        skipped["requested_nm"] = (rows == rows[-1]) & bool(episode.error)
-        skipped["commanded_nm"] = (rows < episode.start) | (rows >= end)
-    for name, is_skipped in skipped.items():
-        old, new = getattr(ticks, name), getattr(again, name)
-        shared = old[: len(new)]
+def _is_partial(session: Entry) -> bool:
+    return "lookout" in session and session["lookout"]["observer"]["states"] > 0
+
+
+def _compare(
+    episode: Episode, again: Ticks, is_partial: bool, can_coast: bool
+) -> Difference | None:
+    found = []
+    for name in ("requested_nm", "commanded_nm"):
+        old, new = getattr(episode.ticks, name), getattr(again, name)
+        shared, differs = old[: len(new)], np.ones(len(old), bool)
         # CPUs differ in which NaN they make.
         same = (shared.view(np.int64) == new.view(np.int64)) | (np.isnan(shared) & np.isnan(new))
-        if (row := int(np.argmin(np.r_[same.all(axis=1) | is_skipped[: len(new)], False]))) < len(
-            old
-        ):
+        differs[: len(new)] = ~same.all(axis=1)
+        if is_partial and name == "commanded_nm":
+            differs[: len(new)] &= ~_taken_over(episode, differs, can_coast)[: len(new)]
+        elif is_partial and episode.error and not old[-1].any():  # a trip skips the controller
+            differs[-1] = False
+        if differs[row := int(differs.argmax())]:
             recomputed = new[row].tolist() if row < len(new) else None
             tick = row - episode.start
             found.append(Difference(episode.index, tick, name, old[row].tolist(), recomputed))
     return min(found, key=lambda difference: difference.tick, default=None)
+
+
+def _taken_over(episode: Episode, differs: Mask, can_coast: bool) -> Mask:
+    """Where a look-ahead may have set the command. On a rig that can coast, it begins with zero."""
+    is_open = np.ones(len(differs), bool)
+    is_open[episode.start : max(episode.end - (episode.outcome != "finished"), 0)] = False
+    is_refuge = ~episode.ticks.commanded_nm.any(axis=1) | (not can_coast)
+    return is_open & np.logical_or.accumulate(is_open & differs & is_refuge)
 
 
 def _rows(table: Array) -> Iterator[tuple[int, ...]]:

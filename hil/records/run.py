@@ -45,11 +45,11 @@ class Run:
         self.folder = Path(folder)
         self.frames = frames = Frames(record_path(self.folder))
         self.header = frames.read(Kind.START, 0) if frames.count(Kind.START) else {}
-        if (version := self.header.get("format_version")) not in range(1, FORMAT_VERSION + 1):
-            raise InputError(f"{frames.path}: its format is {version}, not 1 to {FORMAT_VERSION}")
+        _check_format(self.header, frames.path)
         with frames.understood():
             self.rig = from_plain(RigInfo, self.header["rig"])
             self.session = frames.read(Kind.SESSION, -1)
+        _check_format(self.session, frames.path)  # a later version may have resumed it
         if frames.torn_bytes and not quiet:
             message = "%s: left out its last %d bytes, an entry that was not written to its end"
             logging.getLogger("hil").warning(message, frames.path, frames.torn_bytes)
@@ -154,7 +154,7 @@ class Run:
             entries = (self.frames.read(Kind.EPISODE, index) for index in indices)
             return [
                 {"episode": entry["index"], "tick": entry["end"] - entry["start"] - 1}
-                | {"cause": abort.cause if (abort := abort_from(entry)) else "it is not on record"}
+                | {"cause": abort.cause if (abort := abort_from(entry)) else "cause not recorded"}
                 for entry in entries
             ]
 
@@ -244,6 +244,11 @@ class Run:
             **transient,
             "aborts": self.aborts,
         }
+
+
+def _check_format(entry: Entry, path: Path) -> None:
+    if (version := entry.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+        raise InputError(f"{path}: its format is {version}, not 1 to {FORMAT_VERSION}")
 
 
 def record_path(folder: Path) -> Path:
