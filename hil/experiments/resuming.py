@@ -91,12 +91,13 @@ def check_same_rig(run: Run, session: Session) -> None:
 
 
 def catch_up(run: Run, session: Session, recorder: Recorder) -> None:
-    agrees = True
+    agrees, foreign = True, 0
     for episode in run.episodes():
         if episode.index >= run.frames.count(Kind.COST):
             recorder.cost(session.score(episode))
         if _is_foreign(run, episode, session):
             session.pass_over(episode)
+            foreign += 1
             continue
         asked = session.candidate()
         if asked.shape != episode.parameters.shape:
@@ -109,6 +110,13 @@ def catch_up(run: Run, session: Session, recorder: Recorder) -> None:
                 episode.index,
             )
         session.teach(episode)
+    if foreign:
+        logging.getLogger("hil").warning(
+            "The parameters in %d of its episodes are of an earlier format, and mean another "
+            "controller now. The search starts again; only `trajectory` learns from their ticks. "
+            "The run keeps the controller that it has until a new one is about as good.",
+            foreign,
+        )
     if run.learned["episodes"] != len(run):
         recorder.learned()
     if len(run) and session.can.restore:

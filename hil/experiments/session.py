@@ -12,7 +12,7 @@ from hil.controllers.law import Controller
 from hil.design.certify import Clearance, certify, waive
 from hil.design.design import Design
 from hil.experiments.course import Course, learning_loop
-from hil.experiments.standings import Standings
+from hil.experiments.standings import CLEARLY, Standings
 from hil.learners.learner import BUILT_IN, Guest, Learner, Problem
 from hil.learners.quadratic import Squares
 from hil.learners.scores import Score
@@ -71,7 +71,9 @@ class Session(Course):
             raise InputError("the trajectory learner needs the task's own [cost]; use cma")
         make = plugins.choose("learner", self.learner_choice, BUILT_IN)
         is_ours = isinstance(make, type) and Learner in make.__mro__
-        self.form = parameterize(choices.parameterization, self.design, is_ours and make.rich)
+        self.form = parameterize(
+            choices.parameterization, self.design, getattr(make, "rich", False)
+        )
         problem, arguments = Problem(self.design, self.form, seed), choices.learner_arguments
         super().__init__(
             problem, make(problem, **arguments) if is_ours else Guest(make, problem, **arguments)
@@ -79,12 +81,14 @@ class Session(Course):
         self.runner, self.standings = Runner.of(self.design, backend), Standings()
         self._standing_error: RigError | None = None
         self._clearance: Clearance | None = None
+        self._passed_over: Score | None = None  # the best of those episodes
         self._cleared(self.form.initial)
 
     @property
     def winner(self) -> Score | None:
-        """Of the controller that the run returns. None until an episode has finished."""
-        return self.standings.winner(self.learner)
+        """Of the controller that the run returns. None while the one on record stands."""
+        winner, earlier = self.standings.winner(self.learner), self._passed_over
+        return None if winner and earlier and winner.is_worse_than(earlier, CLEARLY) else winner
 
     @property
     def best(self) -> Array:
@@ -147,6 +151,8 @@ class Session(Course):
         """Count an episode whose parameters mean nothing to this parameterization."""
         self.episodes += 1
         if episode.outcome == "finished":
+            score = Score.of(episode, self._squares)
+            self._passed_over = min(score, self._passed_over or score, key=lambda s: s.share)
             self.learner.hear(episode)
             self._candidate = None
 
@@ -171,7 +177,8 @@ class Session(Course):
                 controller, certificate
             )  # an unstable trial is part of the paper's study
         clearance.demand(self.can.simulated)
-        if self.form.is_offset_free and not (certificate and certificate.is_offset_free):
+        promises = getattr(self.form, "is_offset_free", False)  # a user's need not say
+        if promises and not (certificate and certificate.is_offset_free):
             raise InputError("the controller was not run, as it would not end on its reference")
         if not self.learner.learns:  # its one controller needs judging only once
             self._clearance = clearance

@@ -7,6 +7,7 @@ import scipy.linalg
 
 from hil.learners.learner import Problem
 from hil.learners.quadratic import Squares
+from hil.parameterizations.protocol import Sensitivity
 from hil_safety.arrays import Array
 
 EXCURSION_WEIGHT = 0.3
@@ -25,7 +26,7 @@ def model_steps(problem: Problem) -> Steps:
     """Whiten the cost's curvature, and the motion that its two penalties will object to."""
     objective = problem.design.objective
     prices, squares = objective.prices, Squares(objective)
-    regulated, torque, reach, spread, is_free = problem.form.sensitivity()
+    regulated, torque, reach, spread, is_free = Sensitivity(*problem.form.sensitivity())
     angle, torque = regulated.swapaxes(1, 2), torque.swapaxes(1, 2)
     task_cost = squares.idle_cost(objective.furthest_rad) or 1.0
     given, free = np.diag(spread) / FIRST_SPREAD, np.broadcast_to(is_free, len(angle))

@@ -71,12 +71,11 @@ def _progress(run: Run) -> tuple[str, bool, list[str]]:
     done, compared = counted(len(run), "episode"), run.learned.get("comparison")
     if run.shown_episode is None:
         return "No episode ran to its end.", False, []
-    if not (run.header["learns"] and compared):
-        return (
-            f"The mean cost was {np.nanmean(run.costs):.4g} in {done}.",
-            not run.header["learns"],
-            [],
-        )
+    if not run.header["learns"]:
+        return f"The mean cost was {np.nanmean(run.costs):.4g} in {done}.", True, []
+    if not compared:  # format 1 made no comparison on equal targets
+        went = "The cost went from {first_cost:.4g} to {final_cost:.4g}".format_map(run.summary)
+        return f"{went} in {done}.", False, []
     cost, designed = compared["cost"], compared["model_design_cost"]
     headline = f"After {done} the cost is {cost:.4g}"
     details = [f"That is the controller of episode {run.shown_episode}."]

@@ -25,6 +25,7 @@ LOOKS_PER_WINDOW = 4
 
 class Homing(NamedTuple):
     window_ticks: int  # over which motion is measured
+    peak_looks: int  # in a row, which are sure to see a peak of any oscillation
     fade_ticks: int
     timeout_ticks: int
     settled_rad: Array  # the r.m.s. motion, noise aside, of an arm that is still
@@ -35,7 +36,9 @@ class Homing(NamedTuple):
         given, window = design.task.limits_table.settled_rad, design.response_ticks
         default = SETTLED_SHARE * np.array(design.limits.angle_rad)
         settled = np.array(per_axis(given, len(default))) if given else default
-        slowest = max(design.damper.around(rig).radius for rig in design.rigs.corners)
+        poles = np.concatenate([design.damper.around(rig).poles for rig in design.rigs.corners])
+        slowest, rates = np.abs(poles).max(), np.log(poles + 1e-300j)
+        half_period = max([window, *np.pi / rates.imag[rates.imag > -rates.real]])
         longest = longest_homing_ticks(design.model.period_s)
         decay_ticks = min(10 / (1 - slowest), 2 * longest)
         count = design.rad_per_count
@@ -47,6 +50,7 @@ class Homing(NamedTuple):
         fade_s = max((2.5 * size / rate for size, rate in (*spans, *ramps)), default=0.0)
         return cls(
             window,
+            1 + round(LOOKS_PER_WINDOW * min(half_period, longest) / window),
             max(2 * window, round(min(fade_s / design.model.period_s, longest))),
             (30 + round(decay_ticks / window)) * window,
             settled + count / 2,
@@ -59,7 +63,7 @@ class Homing(NamedTuple):
 
     def settle(self, loop: Loop, fade: bool = False) -> bool:
         """True once settled, and False on a second Ctrl-C. Growth or the timeout raises."""
-        sizes: deque[float] = deque(maxlen=LOOKS_PER_WINDOW + 1)
+        sizes: deque[float] = deque(maxlen=self.peak_looks)
         least, measure = math.inf, _compiled_measure()
         scales = loop.rad_per_count, self.home_rad, self.settled_rad
         fade_ticks = self.fade_ticks if fade else 0
@@ -69,7 +73,7 @@ class Homing(NamedTuple):
             sizes.append(measure(loop.last_angle_counts(ticks), *scales)[0])
             if sizes[-1] > max(1, GROWTH * least):
                 raise RigError(Fault.GROWING_MOTION)
-            if len(sizes) == sizes.maxlen:  # enough to hold the peak of a swing
+            if len(sizes) == sizes.maxlen:
                 least = min(least, max(sizes))
             if (
                 ends_window
@@ -108,11 +112,11 @@ def _measure(
             mean += counts[tick, sensor]
         mean *= rad_per_count[sensor] / ticks
         for tick in range(ticks):
-            swing = counts[tick, sensor] * rad_per_count[sensor] - mean
-            power += swing * swing
+            away = counts[tick, sensor] * rad_per_count[sensor] - mean
+            power += away * away
             # Noise is unrelated from tick to tick, so it drops out of this product; motion stays.
-            smooth += swing * last
-            last = swing
+            smooth += away * last
+            last = away
         power, smooth = power / ticks, smooth / (ticks - 1)
         luck = 2 * (power - smooth) / math.sqrt(ticks)
         size = max(size, math.sqrt(mean * mean + max(smooth, 0.0)) / home[sensor])

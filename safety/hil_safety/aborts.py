@@ -19,6 +19,8 @@ class Abort(IntEnum):
 _CAUSES = {
     Abort.ANGLE: "from that command the rig could not have stopped inside its angle limit",
     Abort.SPEED: "that command would have passed the speed limit",
-    Abort.MODEL_ERROR: "the rig was too far from the model's prediction to go so near its limit",
+    Abort.MODEL_ERROR: (
+        "the rig was too near its angle limit, given how far it was from the model's prediction"
+    ),
     Abort.TRIPPED: "the angle passed its limit or a value overflowed, in an ideal simulation",
 }

@@ -100,9 +100,8 @@ def _check_sensor(
     error = innovation(model, state.predictor.work, sensor)
     _trip(state, has_jumped(tests, history, sensor, angle, error, samples), SENSOR_JUMP)
     unseen_rad = unseen_motion(tests, history, sensor, error, applied_nm, model, work)
-    _trip(
-        state, is_frozen(tests, history, sensor, unseen_rad, guard.angle_rad[sensor]), SENSOR_FROZEN
-    )
+    surprised, limit_rad = get(state.status, ABORTED) == MODEL_ERROR, guard.angle_rad[sensor]
+    _trip(state, is_frozen(tests, history, sensor, unseen_rad, limit_rad, surprised), SENSOR_FROZEN)
 
 
 @kernel

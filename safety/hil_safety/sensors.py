@@ -15,6 +15,9 @@ LISTENING_TICKS = 8  # before the noise is known well enough to tell a jump
 JUMP_PEAKS = 6.0  # a second difference of noise is at most 4 of its peaks, and those seen are fewer
 # Of the way to the limit. A stronger rig, the hold and the coast take it about twice as far again.
 UNSEEN_SHARE = 0.25
+# After an abort for model error. Else a dead sensor would pass for home, and each episode would
+# push a free arm further.
+SURPRISED_SHARE = 0.05
 
 
 class SensorTests(NamedTuple):
@@ -64,11 +67,17 @@ def has_jumped(
 
 @kernel
 def is_frozen(
-    tests: SensorTests, history: Lanes, sensor: int, unseen_rad: Value, limit_rad: float
+    tests: SensorTests,
+    history: Lanes,
+    sensor: int,
+    unseen_rad: Value,
+    limit_rad: float,
+    surprised: Value,
 ) -> Value:
     """Whether a count stands that should have moved: by momentum, or by `unseen_motion`."""
     still_ticks = get(history, STILL_TICKS)
-    pushed = abs(unseen_rad) > UNSEEN_SHARE * (limit_rad - abs(get(history, LAST_RAD)))
+    share = where(surprised, SURPRISED_SHARE, UNSEEN_SHARE)
+    pushed = abs(unseen_rad) > share * (limit_rad - abs(get(history, LAST_RAD)))
     was_fast = abs(get(history, LAST_STEP_RAD)) > tests.fast_rad[sensor]
     return pushed | (was_fast & (still_ticks >= float(STOPPING_TICKS)))
 

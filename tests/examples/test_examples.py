@@ -13,6 +13,8 @@ PAGES = (
     "README.md",
     "docs/tasks.md",
     "docs/learning.md",
+    "docs/runs.md",
+    "docs/sweeps.md",
     "docs/own-code.md",
     "docs/testing.md",
     "docs/extensions.md",

@@ -18,6 +18,8 @@ from threadpoolctl import threadpool_limits
 
 import hil
 from hil.experiments.session import Choices, Session
+from hil.lti.interconnect import closed_loop
+from hil.runtime.batch import true_plant
 from hil_sim.backend import Simulator
 from tests.support import judge, tasks
 from tools.benchmarks.figures import Figure
@@ -36,6 +38,7 @@ def run(quick):
         "lab: cost after 3 episodes", judged(lab, controllers[3]), "", at_most=0.5 * optimum
     )
     yield Figure("trajectory: longest work between episodes", max(seconds), "s", at_most=0.5)
+    yield from holding()
     if quick:
         return
     growth = np.median(seconds[20:]) / np.median(seconds[10:20])
@@ -43,9 +46,10 @@ def run(quick):
     yield from reinforce()
     with ProcessPoolExecutor() as pool:
         yield from over_a_link(pool, "lab", [lab])
-        yield from over_a_link(
-            pool, "50 random rigs", [tasks.random_rig(lab, s) for s in range(50)]
-        )
+        for counts in (2048, 4096, 8192, 65536):
+            encoder = hil.load_task(lab, simulation={"angle_resolution_rad": 2 * np.pi / counts})
+            rigs = [tasks.random_rig(encoder, seed) for seed in range(20)]
+            yield from over_a_link(pool, f"20 random rigs, {counts} counts", rigs)
         yield from over_a_link(pool, "other arms", other_arms())
         truths = {
             "stiction": {"coulomb_nm": 5.0, "stiction_nm": 8.0},
@@ -54,6 +58,16 @@ def run(quick):
         for figures in pool.map(long_run, truths, truths.values()):
             yield from figures
     yield from compare_learners(lab, optimum)
+
+
+def holding():
+    task = hil.load_task(Path(hil.__file__).with_name("cli") / "init.toml")
+    with tempfile.TemporaryDirectory() as out:
+        controller = hil.learn(task, out=out).controller
+    loop = closed_loop(true_plant(task.truth()), controller.plant())
+    moved_rad = np.abs(0.1 * loop["angle", "load"].impulse_response(3000).cumsum()).max()
+    yield Figure("hil init's motor: cost", hil.evaluate(task, [controller])[0], "")
+    yield Figure("hil init's motor: moved by a load of 10%", moved_rad, "rad", at_most=0.02)
 
 
 def judged(task, controller):
@@ -102,7 +116,7 @@ def served(task, folder):
 
 
 def learn_over_a_link(tables):
-    """Costs after five and after ten episodes, in paper-class optima, and the troubles."""
+    """Costs after five and ten episodes in optima; the last with the real sensor; the troubles."""
     task, costs = hil.load_task(tables), []
     with tempfile.TemporaryDirectory() as scratch, served(task, Path(scratch)) as address:
         host_task, out = hil.load_task(task, simulation=None), Path(scratch, "run")
@@ -112,16 +126,19 @@ def learn_over_a_link(tables):
         result = hil.resume(out, episodes=10)
         costs.append(judged(task, result.controller))
         troubles = sum(result.summary[key] for key in TROUBLE)
-    return *(np.array(costs) / judge.paper_class_optimum(task)), troubles
+    sensed = np.mean([hil.evaluate(task, [result.controller], seed=s, workers=1) for s in range(8)])
+    return *(np.array(costs) / judge.paper_class_optimum(task)), sensed, troubles
 
 
 def over_a_link(pool, label, cases):
-    five, ten, troubles = np.transpose(
+    five, ten, sensed, troubles = np.transpose(
         list(pool.map(learn_over_a_link, [t.tables() for t in cases]))
     )
     yield Figure(f"{label}: median after 5 episodes", np.median(five), "optima", at_most=0.5)
     yield Figure(f"{label}: median after 10", np.median(ten), "optima", at_most=0.6)
     yield Figure(f"{label}: worst after 10", ten.max(), "optima", at_most=0.9)
+    yield Figure(f"{label}: median cost with noise and counts", np.median(sensed), "")
+    yield Figure(f"{label}: worst cost with noise and counts", sensed.max(), "")
     yield Figure(f"{label}: unstable episodes, aborts and faults", troubles.sum(), "", at_most=0)
 
 

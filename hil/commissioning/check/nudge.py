@@ -56,16 +56,19 @@ class Nudge:
     def play(self, probe: Probe) -> None:
         """Raises `RigError` unless the damper can safely be closed."""
         probe.listen(1)
+        info = probe.loop.backend.info
         for motor, telling in enumerate(self._telling.T):
             waiting = np.flatnonzero(telling).tolist()
-            for level in _LEVELS:
+            count = info.nm_per_count[motor] / self._level_nm[motor]
+            for share in _LEVELS:
+                level = max(1, round(share / count)) * count  # or rounding would pass for a gain
                 torque_nm = level * self._level_nm[motor] * self._shape
                 angles = probe.play(pulses.alone(motor, len(self._level_nm), torque_nm))
                 if probe.tripped:
                     raise causes.unclear(named("encoder", waiting[0], len(telling)))
                 seen = blocked(angles, self._point_ticks).T / level
-                counts = np.array(probe.loop.backend.info.rad_per_count) / level
-                last = level == _LEVELS[-1]
+                counts = np.array(info.rad_per_count) / level
+                last = share == _LEVELS[-1]
                 waiting = [
                     s for s in waiting if not self._passes(s, motor, seen[s], counts[s], last)
                 ]

@@ -83,10 +83,12 @@ class Constraints:
         self._rate_backoffs = SIGMAS * np.sqrt(sum(changes, 0 * rates @ furthest))
         usual = forecast.usage(furthest).share
         more = [usual, *(forecast.usage(furthest + change).share for change, _ in spread)] - usual
-        # Noise will not peak at the very same ticks again.
         self._size_backoffs = SIGMAS * np.sqrt(variance)
         self._size_backoffs[sensors : len(hard)] = 0.0  # a little clamping does no harm
-        self._usage_backoff = scipy.ndimage.maximum_filter1d(more.max(axis=0), 1 + self._ticks // 4)
+        self._usage_backoff = more.max(axis=0)
+        # Noise will not peak at the very same ticks again.
+        within = self._usage_backoff[: self._ticks]
+        within[:] = scipy.ndimage.maximum_filter1d(within, 1 + self._ticks // 4)
         # No episode runs past its end or shows what is there, so the worst case would only stall.
         for backoff in (*self._size_backoffs, self._usage_backoff):
             backoff[self._ticks :] = np.median(backoff[: self._ticks])
