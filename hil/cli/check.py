@@ -44,9 +44,7 @@ def run(args: argparse.Namespace) -> None:
             f"({report.worst_round_trip_s * 1e3:.3f} at worst), in a period of "
             f"{report.period_s * 1e3:g} ms; {report.late_ticks} of {report.ticks} ticks were late."
         )
-    print(
-        f"Pulses: {_listed(report.pulse_nm)} N m, and a swing of {_listed(report.motion_rad)} rad."
-    )
+    print(f"Pulses: {_listed(report.pulse_nm)} N m, moving it {_listed(report.motion_rad)} rad.")
     if any(report.gain):
         print(f"Motion: the right way, and {_listed(report.gain)} times as far as the model's.")
     print(*report.notes, "The rig passed its check.", sep="\n")

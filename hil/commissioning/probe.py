@@ -20,7 +20,7 @@ from hil_safety.limits import Limits
 
 TORQUE_SHARE = 0.2  # of the torque limit: the cap on the excitation
 TRIP_SHARE = 0.2  # of the angle limit: this far beyond where it began, the excitation is cut
-GOAL_SHARE = 0.25  # of the trip: the motion at which an excitation is loud enough
+LOUD_ENOUGH_SHARE = 0.25  # of the trip: the motion at which an excitation is loud enough
 FIRST_LEVEL = 4.0**-4  # of the cap
 GROWTH = 4.0  # the most from one level to the next
 _CHUNK_TICKS = 64  # between looks at the trip; the torque itself is cut within the tick

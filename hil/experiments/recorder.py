@@ -14,7 +14,7 @@ import numpy as np
 from hil.controllers.law import Controller
 from hil.experiments.session import Session, Witness
 from hil.records.entries import episode_entry, ticks_entry
-from hil.records.frames import FORMAT_VERSION, Entry, Kind
+from hil.records.frames import FORMAT_VERSION, Entry, Tag
 from hil.records.live import Window
 from hil.records.run import Run
 from hil.records.serialization import plain, stored
@@ -56,11 +56,11 @@ class Recorder(Witness):
         ticks = ticks_entry(episode, self._session.backend.info) | {
             "controller": stored(controller)
         }
-        self._writer.append((Kind.TICKS, ticks), (Kind.EPISODE, entry))
+        self._writer.append((Tag.TICKS, ticks), (Tag.EPISODE, entry))
 
     def cost(self, episode: Episode) -> None:
         entry = {"index": episode.index, "cost": episode.cost, "terms": episode.terms}
-        self._writer.append((Kind.COST, entry))
+        self._writer.append((Tag.COST, entry))
         if not self._session.can.simulated:  # a simulation can be run again
             self._writer.sync()
 
@@ -77,7 +77,7 @@ class Recorder(Witness):
                 "improved": first.is_worse_than(winner, CLEAR_GAIN),
                 "model_design_cost": model_design_cost,
             }
-        self._writer.append((Kind.LEARNED, self._learned))
+        self._writer.append((Tag.LEARNED, self._learned))
 
     def _round_trips(self) -> Any:
         return np.array(self._timing.histogram if self._timing else ())
@@ -101,7 +101,7 @@ def recording(
         window = stack.enter_context(contextlib.closing(Window()))
         if not session.can.simulated:  # a simulated episode is over before anyone could look
             session.runner.loop.place_table(window.share)
-        opening = Kind.SESSION, _opening(session, plan) | {"live": window.address}
+        opening = Tag.SESSION, _opening(session, plan) | {"live": window.address}
         if isinstance(to, Run):
             folder, learned = to.folder, dict(to.learned)
             writer = stack.enter_context(contextlib.closing(Writer(folder, to.frames.end)))
@@ -112,8 +112,8 @@ def recording(
             learned = {"episodes": 0, "converged": False} | _returning(
                 session, session.form.initial, None
             )
-            untaught = Kind.LEARNED, learned
-            end = stack.enter_context(created(folder, (Kind.START, start), opening, untaught))
+            untaught = Tag.LEARNED, learned
+            end = stack.enter_context(created(folder, (Tag.START, start), opening, untaught))
             writer = stack.enter_context(contextlib.closing(Writer(folder, end)))
         ending: Entry = {"reason": "done", "message": ""}
         try:
@@ -126,7 +126,7 @@ def recording(
             raise
         finally:
             with contextlib.suppress(OSError):  # the disk may be why it ended
-                writer.append((Kind.END, ending | {"time_s": time.time()}))
+                writer.append((Tag.END, ending | {"time_s": time.time()}))
 
 
 def _opening(session: Session, plan: SessionPlan) -> Entry:

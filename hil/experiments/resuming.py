@@ -20,7 +20,7 @@ from hil.experiments.recorder import Recorder, SessionPlan
 from hil.experiments.session import Choices, Session
 from hil.learners import learner as learners
 from hil.parameterizations import named
-from hil.records.frames import FORMAT_VERSION, Kind
+from hil.records.frames import FORMAT_VERSION, Tag
 from hil.records.run import Run
 from hil.records.serialization import code_name
 from hil.runtime.episode import Episode
@@ -93,7 +93,7 @@ def check_same_rig(run: Run, session: Session) -> None:
 def catch_up(run: Run, session: Session, recorder: Recorder) -> None:
     agrees, foreign = True, 0
     for episode in run.episodes():
-        if episode.index >= run.frames.count(Kind.COST):
+        if episode.index >= run.frames.count(Tag.COST):
             recorder.cost(session.score(episode))
         if _is_foreign(run, episode, session):
             session.pass_over(episode)
@@ -121,12 +121,12 @@ def catch_up(run: Run, session: Session, recorder: Recorder) -> None:
         recorder.learned()
     if len(run) and session.can.restore:
         with run.frames.understood():
-            session.can.restore(run.frames.read(Kind.EPISODE, -1)["simulator"])
+            session.can.restore(run.frames.read(Tag.EPISODE, -1)["simulator"])
 
 
 def _is_foreign(run: Run, episode: Episode, session: Session) -> bool:
     """Whether it is from an earlier format, in which its parameters meant another controller."""
-    opening = run.frames.read(Kind.SESSION, run.session_of(episode.index))
+    opening = run.frames.read(Tag.SESSION, run.session_of(episode.index))
     if opening["format_version"] == FORMAT_VERSION:
         return False
     if episode.parameters.shape != session.form.initial.shape:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pydantic_core
 
-from hil.records.frames import Kind
+from hil.records.frames import Tag
 from hil.records.run import Run, columns
 from hil_safety.faults import InputError
 
@@ -81,7 +81,7 @@ def _ticks(run: Run, file: BinaryIO) -> None:
 
 def _episodes(run: Run, file: BinaryIO) -> None:
     file.write(b"episode,cost,outcome\n")
-    costs = run.frames.each(Kind.COST)
+    costs = run.frames.each(Tag.COST)
     for index, outcome in enumerate(run.facts["outcome"].tolist()):
         cost = float(next(costs, {"cost": np.nan})["cost"])
         file.write(f"{index},{cost!r},{outcome}\n".encode())

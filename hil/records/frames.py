@@ -31,7 +31,7 @@ _ARRAY = 1
 _DTYPES = ("<f8", "<i8", "<i4", "|b1")
 
 
-class Kind(enum.IntEnum):
+class Tag(enum.IntEnum):
     START = ord("S")
     SESSION = ord("O")
     TICKS = ord("T")
@@ -41,7 +41,7 @@ class Kind(enum.IntEnum):
     END = ord("X")
 
 
-def framed(kind: Kind, entry: Entry) -> bytes:
+def framed(kind: Tag, entry: Entry) -> bytes:
     payload = msgpack.packb(entry, default=_pack_numpy)
     fields = _FIELDS.pack(kind, len(payload), zlib.crc32(payload))
     return fields + zlib.crc32(fields).to_bytes(4, "little") + payload
@@ -69,24 +69,24 @@ class Frames:
                 kind, after = head[0], offset + HEAD_BYTES + head[1]
                 if after > size:
                     break
-                if kind == Kind.TICKS:  # they count only with the episode that follows them
+                if kind == Tag.TICKS:  # they count only with the episode that follows them
                     ticks = offset
                 else:
-                    if kind == Kind.EPISODE and ticks is not None:
-                        self.offsets[Kind.TICKS].append(ticks)
+                    if kind == Tag.EPISODE and ticks is not None:
+                        self.offsets[Tag.TICKS].append(ticks)
                     self.offsets[kind].append(offset)
                     self.end, ticks = after, None
                 offset = after
         self.torn_bytes = max(size - self.end, 0)
 
-    def count(self, kind: Kind) -> int:
+    def count(self, kind: Tag) -> int:
         return len(self.offsets[kind])
 
-    def read(self, kind: Kind, index: int) -> Entry:
+    def read(self, kind: Tag, index: int) -> Entry:
         with self.path.open("rb", buffering=0) as file:
             return self._entry(file, self.offsets[kind][index])
 
-    def each(self, kind: Kind, first: int = 0) -> Iterator[Entry]:
+    def each(self, kind: Tag, first: int = 0) -> Iterator[Entry]:
         with self.path.open("rb", buffering=0) as file:
             for offset in self.offsets[kind][first:]:
                 yield self._entry(file, offset)
@@ -134,7 +134,7 @@ class Frames:
         return None
 
     def _damage(self, offset: int) -> InputError:
-        sound = sum(start < offset for start in self.offsets[Kind.EPISODE])
+        sound = sum(start < offset for start in self.offsets[Tag.EPISODE])
         return InputError(
             f"{self.path}: the entry at byte {offset} is damaged; "
             f"a copy of the bytes before it keeps {sound} episodes"

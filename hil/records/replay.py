@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from hil.controllers.law import Controller
 from hil.design.certify import waive
-from hil.records.frames import Entry, Kind
+from hil.records.frames import Entry, Tag
 from hil.records.run import Run
 from hil.records.serialization import from_plain
 from hil.records.shapes import check_fits
@@ -54,7 +54,7 @@ def replay(
     run.frames.verify()
     playback = _Playback(run.rig)
     for number, indices in itertools.groupby(range(len(run)), run.session_of):
-        session = run.frames.read(Kind.SESSION, number)
+        session = run.frames.read(Tag.SESSION, number)
         with run.frames.understood():
             guard = from_plain(Guard, session["guard"])
             check_fits(guard, *run.shape, len(run.task.regulated))
@@ -82,7 +82,7 @@ def replay(
 
 def left_out(run: Run) -> str | None:
     """What today's kernels cannot recompute."""
-    if any(map(_is_partial, run.frames.each(Kind.SESSION))):
+    if any(map(_is_partial, run.frames.each(Tag.SESSION))):
         return (
             "the look-ahead and sensor tests of format 1, and so any torque that they may have "
             "set, while homing or at an episode's last tick"

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hil.controllers.law import ControlLaw
 from hil.records.entries import abort_from, episode_from, error_from
-from hil.records.frames import FILE_NAME, FORMAT_VERSION, Entry, Frames, Kind
+from hil.records.frames import FILE_NAME, FORMAT_VERSION, Entry, Frames, Tag
 from hil.records.serialization import controller_from, from_plain
 from hil.records.shapes import check_fits
 from hil.records.transient import Transient
@@ -44,18 +44,18 @@ class Run:
     def __init__(self, folder: str | os.PathLike[str], *, quiet: bool = False) -> None:
         self.folder = Path(folder)
         self.frames = frames = Frames(record_path(self.folder))
-        self.header = frames.read(Kind.START, 0) if frames.count(Kind.START) else {}
+        self.header = frames.read(Tag.START, 0) if frames.count(Tag.START) else {}
         _check_format(self.header, frames.path)
         with frames.understood():
             self.rig = from_plain(RigInfo, self.header["rig"])
-            self.session = frames.read(Kind.SESSION, -1)
+            self.session = frames.read(Tag.SESSION, -1)
         _check_format(self.session, frames.path)  # a later version may have resumed it
         if frames.torn_bytes and not quiet:
             message = "%s: left out its last %d bytes, an entry that was not written to its end"
             logging.getLogger("hil").warning(message, frames.path, frames.torn_bytes)
 
     def __len__(self) -> int:
-        return self.frames.count(Kind.EPISODE)
+        return self.frames.count(Tag.EPISODE)
 
     def __bool__(self) -> bool:
         return True
@@ -82,8 +82,8 @@ class Run:
             raise InputError(f"{self.folder} has {len(self)} episodes, and none numbered {index}")
         frames, index = self.frames, index % len(self)
         with frames.understood():
-            cost = frames.read(Kind.COST, index) if index < frames.count(Kind.COST) else None
-            entry, ticks = frames.read(Kind.EPISODE, index), frames.read(Kind.TICKS, index)
+            cost = frames.read(Tag.COST, index) if index < frames.count(Tag.COST) else None
+            entry, ticks = frames.read(Tag.EPISODE, index), frames.read(Tag.TICKS, index)
             return episode_from(entry, ticks, cost, self.rig)
 
     def episodes(self) -> Iterator[Episode]:
@@ -108,7 +108,7 @@ class Run:
         """A row for each episode: `outcome`, `ticks`, `late_ticks`, `unstable` and so on."""
         names = _FACTS.names or ()
         with self.frames.understood():
-            entries = (e | {"fault": bool(e["fault"])} for e in self.frames.each(Kind.EPISODE))
+            entries = (e | {"fault": bool(e["fault"])} for e in self.frames.each(Tag.EPISODE))
             return np.fromiter((tuple(e[name] for name in names) for e in entries), _FACTS)
 
     @functools.cached_property
@@ -116,7 +116,7 @@ class Run:
         """One for each episode; NaN if it was aborted or discarded."""
         costs = np.full(len(self), np.nan)
         with self.frames.understood():
-            for index, entry in enumerate(self.frames.each(Kind.COST)):
+            for index, entry in enumerate(self.frames.each(Tag.COST)):
                 costs[index] = entry["cost"]
         return np.where(self.facts["outcome"] == "finished", costs, np.nan)
 
@@ -125,14 +125,14 @@ class Run:
         """By episode."""
         indices = np.flatnonzero(self.facts["fault"]).tolist()
         with self.frames.understood():
-            errors = {index: error_from(self.frames.read(Kind.EPISODE, index)) for index in indices}
+            errors = {index: error_from(self.frames.read(Tag.EPISODE, index)) for index in indices}
         return {index: error for index, error in errors.items() if error}
 
     @functools.cached_property
     def learned(self) -> Entry:
         """The learner's best `parameters`, their `controller` as data, and `converged`."""
         with self.frames.understood():
-            return self.frames.read(Kind.LEARNED, -1)
+            return self.frames.read(Tag.LEARNED, -1)
 
     @property
     def has_controller(self) -> bool:
@@ -151,7 +151,7 @@ class Run:
         """Each aborted `episode`, with its `tick` and the guard's `cause`."""
         indices = np.flatnonzero(self.facts["outcome"] == "aborted").tolist()
         with self.frames.understood():
-            entries = (self.frames.read(Kind.EPISODE, index) for index in indices)
+            entries = (self.frames.read(Tag.EPISODE, index) for index in indices)
             return [
                 {"episode": entry["index"], "tick": entry["end"] - entry["start"] - 1}
                 | {"cause": abort.cause if (abort := abort_from(entry)) else "cause not recorded"}
@@ -178,7 +178,7 @@ class Run:
     def stored_controller(self, episode: int | None = None) -> ControlLaw | None:
         """The one that ran in an episode, or else the learned one. None for the user's own code."""
         with self.frames.understood():
-            entry = self.learned if episode is None else self.frames.read(Kind.TICKS, episode)
+            entry = self.learned if episode is None else self.frames.read(Tag.TICKS, episode)
             controller = controller_from(entry["controller"])
             if controller:
                 check_fits(controller, *self.shape, len(self.task.regulated))
@@ -187,20 +187,20 @@ class Run:
     def session_of(self, episode: int) -> int:
         """Which start or resumption ran this episode."""
         offsets = self.frames.offsets
-        return bisect.bisect(offsets[Kind.SESSION], offsets[Kind.EPISODE][episode]) - 1
+        return bisect.bisect(offsets[Tag.SESSION], offsets[Tag.EPISODE][episode]) - 1
 
     @property
     def ending(self) -> Entry | None:
         """How the last session ended. None if it was killed, or is still going."""
-        ends, sessions = self.frames.offsets[Kind.END], self.frames.offsets[Kind.SESSION]
-        return self.frames.read(Kind.END, -1) if ends and ends[-1] > sessions[-1] else None
+        ends, sessions = self.frames.offsets[Tag.END], self.frames.offsets[Tag.SESSION]
+        return self.frames.read(Tag.END, -1) if ends and ends[-1] > sessions[-1] else None
 
     @functools.cached_property
     def round_trips(self) -> tuple[Array, Array]:
         """Microseconds from a sample to its command, rounded up, and how often each came."""
         counts: collections.Counter[int] = collections.Counter()
         with self.frames.understood():
-            for entry in () if self.rig.lockstep else self.frames.each(Kind.EPISODE):
+            for entry in () if self.rig.lockstep else self.frames.each(Tag.EPISODE):
                 if trips := entry["round_trips"]:
                     us = (trips["bins"].astype(int) + 1) * trips["bin_us"]
                     counts.update(dict(zip(us.tolist(), trips["counts"].tolist(), strict=True)))

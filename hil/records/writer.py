@@ -12,7 +12,7 @@ from pathlib import Path
 
 import filelock
 
-from hil.records.frames import FILE_NAME, MAGIC, Entry, Kind, framed
+from hil.records.frames import FILE_NAME, MAGIC, Entry, Tag, framed
 from hil.runtime.interrupts import Interrupts
 from hil_safety.faults import InputError
 
@@ -57,7 +57,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def created(folder: Path, *entries: tuple[Kind, Entry]) -> Iterator[int]:
+def created(folder: Path, *entries: tuple[Tag, Entry]) -> Iterator[int]:
     """Make a record that appears whole or not at all, and hold its lock. Gives its size."""
     content = MAGIC + b"".join(itertools.starmap(framed, entries))
     folder.mkdir(parents=True, exist_ok=True)
@@ -81,7 +81,7 @@ class Writer:
         self._file.truncate(end)
         self._interrupts = Interrupts()
 
-    def append(self, *entries: tuple[Kind, Entry]) -> None:
+    def append(self, *entries: tuple[Tag, Entry]) -> None:
         """All of them or none. Ctrl-C waits until they are written."""
         with self._interrupts.counted():
             content = b"".join(itertools.starmap(framed, entries))

@@ -7,13 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hil.learners.quadratic import Squares
+from hil.learners.scores import Score
 from hil.lti.frequency import GRID, around, gain
 from hil.lti.interconnect import closed_loop
 from hil.lti.system import StateSpace
-from hil.records.frames import Kind
+from hil.records.frames import Tag
 from hil.records.run import Run
 from hil.runtime.episode import Episode
 from hil.tasks import Task
+from hil.tasks.objective import Objective
 from hil_safety.arrays import Array
 
 
@@ -104,7 +107,17 @@ def modelled_rad(run: Run, episode: Episode) -> Array:
 def terms(run: Run) -> dict[str, Array]:
     """Each term of the task's cost by episode; NaN where an episode has none."""
     table: dict[str, Array] = collections.defaultdict(lambda: np.full(len(run), np.nan))
-    for index, entry in enumerate(run.frames.each(Kind.COST)):
+    for index, entry in enumerate(run.frames.each(Tag.COST)):
         for name, value in entry["terms"].items():
             table[name][index] = value
     return dict(table)
+
+
+def costs_on_equal_targets(run: Run) -> Array | None:
+    """Each episode's score on the returned one's target. None if the cost is the user's own."""
+    if "comparison" not in run.learned or not run.episode(returned := run.learned["episode"]).terms:
+        return None
+    squares, shares = Squares(Objective(run.task)), np.full(len(run), np.nan)
+    for index in np.flatnonzero(np.isfinite(run.costs)).tolist():
+        shares[index] = Score.of(run.episode(index), squares).share
+    return np.asarray(shares * run.learned["comparison"]["cost"] / (shares[returned] or 1.0))

@@ -10,7 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from hil.records.run import Run
-from hil.reports.analysis import Angle, DiskMargins
+from hil.reports.analysis import Angle, DiskMargins, costs_on_equal_targets
 from hil.runtime.episode import Episode
 from hil.tasks.task import Catch
 from hil_safety.arrays import Array
@@ -51,13 +51,22 @@ STYLE: Any = {
 
 
 def learning_curve(axes: Axes, run: Run) -> None:
-    costs = run.costs
+    costs, shown, label = run.costs, run.costs, None
+    if len(run) <= MOST_POINTS and (equal := costs_on_equal_targets(run)) is not None:
+        axes.plot(costs, ".", color=GREY, markersize=7 if len(run) <= 40 else 2, label="as run")
+        costs, shown, label = equal, np.r_[costs, equal], "on equal targets"
+    if designed := run.summary["model_design_cost"]:
+        axes.axhline(designed, color=ORANGE, linestyle="--", linewidth=1.2)
+        place: Any = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
+        text = "best design on the model alone, estimated"
+        axes.annotate(text, (1, designed), (0, -11), color=ORANGE, ha="right", **place)
+        shown = np.r_[shown, designed]
     numbers, low, middle, high = _grouped(costs)
     kept, few = np.isfinite(middle), len(costs) <= 40
     if len(costs) > MOST_POINTS:
         axes.fill_between(numbers, low, high, color=BLUE, alpha=0.2, linewidth=0)
     style: Any = {"marker": "o", "markersize": 5} if few else {"linewidth": 1}
-    axes.plot(numbers[kept], middle[kept], color=BLUE, **style)
+    axes.plot(numbers[kept], middle[kept], color=BLUE, label=label, **style)
     for label, marker, lost in (
         ("aborted", "x", run.facts["outcome"] == "aborted"),
         ("fault", "v", run.facts["fault"]),
@@ -66,7 +75,7 @@ def learning_curve(axes: Axes, run: Run) -> None:
             at = numbers[_grouped(lost.astype(float))[3] > 0]
             top: Any = {"transform": axes.get_xaxis_transform(), "color": RED, "label": label}
             axes.plot(at, np.full(len(at), 0.98), marker, markersize=5, **top)
-    _by_episode(axes, len(costs), costs, "cost")
+    _by_episode(axes, len(costs), shown, "cost")
     legend(axes)
 
 

@@ -35,7 +35,7 @@ def draw(run: Run) -> Path:
         )
         curve = figure.add_subplot(grid[:, 0])
         charts.learning_curve(curve, run)
-        curve.set_title("Learning curve" if run.header["learns"] else "Cost")
+        curve.set_title("Cost")
         shown = first_and_returned(run)
         panels = [figure.add_subplot(grid[0, 1])]
         for row in range(1, sensors + motors):

@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hil.design.uncertainty import RigSet
-from hil.records.frames import Kind
+from hil.records.frames import Tag
 from hil.records.run import Run
 from hil.reports import analysis, charts
 from hil.reports.picture import first_and_returned
@@ -32,7 +32,7 @@ class Chart(NamedTuple):
     svg_base64: str
 
 
-class Section:
+class Chapter:
     def __init__(self, title: str, *notes: str) -> None:
         self.title, self.notes = title, list(notes)
         self.charts: list[Chart] = []
@@ -60,7 +60,7 @@ def report(run: Run) -> Path:
 
 
 def write_page(
-    path: Path, task: Task, verdict: Verdict, sections: list[Section], backend: str | None = None
+    path: Path, task: Task, verdict: Verdict, sections: list[Chapter], backend: str | None = None
 ) -> Path:
     """With no `backend`, it all ran in simulation."""
     source = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
@@ -76,8 +76,8 @@ def write_page(
     return path
 
 
-def _learning(run: Run) -> Section:
-    section = Section("Learning curve" if run.header["learns"] else "Cost by episode")
+def _learning(run: Run) -> Chapter:
+    section = Chapter("Learning curve" if run.header["learns"] else "Cost by episode")
     if len(run) > charts.MOST_POINTS:
         section.notes.append(
             "The line is the median of neighbouring episodes, the band their range."
@@ -101,8 +101,8 @@ def _learning(run: Run) -> Section:
     return section
 
 
-def _episodes(run: Run, shown: dict[str, Episode]) -> Section:
-    section = Section("The catch" if isinstance(run.task.maneuver, Catch) else "The step")
+def _episodes(run: Run, shown: dict[str, Episode]) -> Chapter:
+    section = Chapter("The catch" if isinstance(run.task.maneuver, Catch) else "The step")
     for angle in analysis.angles(run.task, run.session["limits"]["angle_rad"]):
         with section.chart(f"The {angle.name} over time, with its limit") as axes:
             charts.angle(axes, run, shown, angle)
@@ -114,8 +114,8 @@ def _episodes(run: Run, shown: dict[str, Episode]) -> Section:
     return section
 
 
-def _terms(run: Run, shown: dict[str, Episode]) -> Section:
-    section, terms = Section("Cost by term"), analysis.terms(run)
+def _terms(run: Run, shown: dict[str, Episode]) -> Chapter:
+    section, terms = Chapter("Cost by term"), analysis.terms(run)
     if not any((values > 0).any() for values in terms.values()):
         own = run.header["cost"]
         section.notes.append(f"The cost is {own}, which has no terms." if own else "None to show.")
@@ -128,8 +128,8 @@ def _terms(run: Run, shown: dict[str, Episode]) -> Section:
     return section
 
 
-def _model(run: Run, episode: Episode) -> Section:
-    section, measured = Section("Model against measurement"), episode.run.angle_rad
+def _model(run: Run, episode: Episode) -> Chapter:
+    section, measured = Chapter("Model against measurement"), episode.run.angle_rad
     if not len(measured):
         section.notes.append("The controller never ran.")
         return section
@@ -152,8 +152,8 @@ def _model(run: Run, episode: Episode) -> Section:
     return section
 
 
-def _margins(run: Run) -> Section:
-    section = Section("Sensitivity and margins")
+def _margins(run: Run) -> Chapter:
+    section = Chapter("Sensitivity and margins")
     if len(run) and (
         certificate := run.episode(
             -1 if run.shown_episode is None else run.shown_episode
@@ -193,8 +193,8 @@ def _margins(run: Run) -> Section:
     return section
 
 
-def _timing(run: Run) -> Section:
-    section, summary, period_us = Section("Timing"), run.summary, 1e6 * run.task.period_s
+def _timing(run: Run) -> Chapter:
+    section, summary, period_us = Chapter("Timing"), run.summary, 1e6 * run.task.period_s
     (times_us, counts), facts = run.round_trips, run.facts[run.facts["ticks"] > 0]
     section.rows = [("Period", f"{period_us:g} µs"), ("Ticks", f"{summary['ticks']:,}")]
     section.rows.append(("Late ticks", f"{summary['late_ticks']:,}"))
@@ -214,17 +214,17 @@ def _timing(run: Run) -> Section:
     return section
 
 
-def _aborts(run: Run) -> Iterator[Section]:
+def _aborts(run: Run) -> Iterator[Chapter]:
     if aborts := run.summary["aborts"][-MOST_FAULTS:]:
-        section = Section("Aborted episodes")
+        section = Chapter("Aborted episodes")
         section.head = ("Episode", "After", "Why")
         for episode, tick, cause in (abort.values() for abort in aborts):
             section.rows.append((str(episode), f"{tick * run.task.period_s:.3g} s", cause))
         yield section
 
 
-def _faults(run: Run) -> Section:
-    section, faults = Section("Faults"), [*run.faults.items()]
+def _faults(run: Run) -> Chapter:
+    section, faults = Chapter("Faults"), [*run.faults.items()]
     if not faults:
         section.notes.append("None in any episode.")
         return section
@@ -237,11 +237,11 @@ def _faults(run: Run) -> Section:
     return section
 
 
-def _provenance(run: Run) -> Section:
-    section, header = Section("How it was run"), run.header
+def _provenance(run: Run) -> Chapter:
+    section, header = Chapter("How it was run"), run.header
     choices = ("learner", "parameterization", "seed") if header["learns"] else ("seed",)
     section.rows = [("Run", str(run.folder)), *((k.title(), str(header[k])) for k in choices)]
-    for number, session in enumerate(run.frames.each(Kind.SESSION)):
+    for number, session in enumerate(run.frames.each(Tag.SESSION)):
         when = datetime.datetime.fromtimestamp(session["time_s"], datetime.UTC)
         versions = ", ".join(" ".join(pair) for pair in session["versions"].items())
         text = f"{when:%Y-%m-%d %H:%M} UTC on {session['backend']}, with {versions}"

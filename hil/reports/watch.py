@@ -10,7 +10,7 @@ from typing import TextIO
 
 import numpy as np
 
-from hil.records.frames import FILE_NAME, Kind
+from hil.records.frames import FILE_NAME, Tag
 from hil.records.live import Glimpse, glimpse, is_gone
 from hil.records.run import Run
 from hil.records.writer import is_vacant
@@ -72,8 +72,8 @@ class Watcher:
         """Read only what is new, so that a long run is no more work than a short one."""
         frames, known = self.run.frames, len(self.costs)
         frames.scan()
-        self.session = frames.read(Kind.SESSION, -1)
-        pairs = zip(frames.each(Kind.COST, known), frames.each(Kind.EPISODE, known), strict=False)
+        self.session = frames.read(Tag.SESSION, -1)
+        pairs = zip(frames.each(Tag.COST, known), frames.each(Tag.EPISODE, known), strict=False)
         for cost, entry in pairs:
             self.costs.append(cost["cost"] if entry["outcome"] == "finished" else np.nan)
             self.late_ticks += entry["late_ticks"]
@@ -94,7 +94,7 @@ class Watcher:
         return not (self.run.ending or is_gone(self.session["live"]))
 
     def describe(self, index: int) -> str:
-        entry, cost = self.run.frames.read(Kind.EPISODE, index), self.costs[index]
+        entry, cost = self.run.frames.read(Tag.EPISODE, index), self.costs[index]
         result = f"cost {cost:.6g}" if np.isfinite(cost) else _printable(entry["outcome"])
         return f"episode {index}: {result}, {entry['late_ticks']} of {entry['ticks']} ticks late"
 

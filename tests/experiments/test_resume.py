@@ -8,7 +8,7 @@ import tomli_w
 
 import hil
 from hil import InputError, RigError, Run
-from hil.records.frames import FILE_NAME, Kind
+from hil.records.frames import FILE_NAME, Tag
 from hil.records.replay import replay
 from hil_safety.faults import Fault
 from tests.bridge.rigs import serving, wait_for
@@ -37,7 +37,7 @@ def test_a_run_that_is_cut_again_and_again_exports_the_same_bytes(
     tmp_path, task, learner, episodes, kills
 ):
     run = whole = hil.learn(task, learner=learner, episodes=episodes, seed=3, out=tmp_path / "all")
-    random, first = np.random.default_rng(1), whole.frames.offsets[Kind.TICKS][0]
+    random, first = np.random.default_rng(1), whole.frames.offsets[Tag.TICKS][0]
     # Every other kill falls between two entries, and the rest within one.
     sizes = np.sort(random.integers(first, whole.frames.end, kills)).tolist()
     for number, size in enumerate(sizes):
@@ -46,7 +46,7 @@ def test_a_run_that_is_cut_again_and_again_exports_the_same_bytes(
             size = max(first, starts[starts <= size].max())
             size = int(random.choice(np.sort(starts[starts >= size])[:4]))
         run = hil.resume(copy_cut(run, tmp_path / str(number), size), learner=learner)
-    assert run.frames.count(Kind.SESSION) > 2
+    assert run.frames.count(Tag.SESSION) > 2
     assert exported(run.folder) == exported(whole.folder)
     assert replay(run) is None
 

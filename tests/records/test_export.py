@@ -9,7 +9,7 @@ import scipy.io
 import hil
 from hil import InputError, Run
 from hil.records.export import export
-from hil.records.frames import Kind
+from hil.records.frames import Tag
 from tests.support.runs import command, copy_cut, exported, rewritten
 
 
@@ -38,7 +38,7 @@ def test_every_kind_of_number_round_trips(run, tmp_path):
     random = np.random.default_rng(0)
 
     def scramble(kind, index, entry):
-        if kind == Kind.TICKS:
+        if kind == Tag.TICKS:
             bits = random.integers(0, 2**64, entry["requested"].shape, dtype=np.uint64)
             entry["requested"] = bits.view(float)
             entry["requested"][:7, 0] = -0.0, np.nan, np.inf, -np.inf, 5e-324, 1e22, 0.1

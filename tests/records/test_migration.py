@@ -18,7 +18,7 @@ import hil
 from hil import InputError, Run
 from hil.records import frames
 from hil.records.export import export
-from hil.records.frames import FILE_NAME, FORMAT_VERSION, Kind
+from hil.records.frames import FILE_NAME, FORMAT_VERSION, Tag
 from hil.records.replay import left_out, replay
 from hil.reports.report import report
 from hil.reports.verdict import verdict
@@ -55,7 +55,7 @@ def tampered(run, tmp_path, monkeypatch):
 
     def make(change):
         def alter(kind, index, entry):
-            if (kind, index) == (Kind.TICKS, len(run) - 1):
+            if (kind, index) == (Tag.TICKS, len(run) - 1):
                 change(entry)
 
         with monkeypatch.context() as patch:
@@ -71,7 +71,7 @@ def own(parameters):
 
 
 def entries(run):
-    return [entry for kind in Kind for entry in run.frames.each(kind)]
+    return [entry for kind in Tag for entry in run.frames.each(kind)]
 
 
 def numbers(value):
@@ -88,7 +88,7 @@ def test_it_opens_whole(name, run, monkeypatch):
     assert len(run.arrays()["tick"]) == run.summary["ticks"] > 0
     assert all(bool(run.stored_controller(n)) == (name != "own") for n in range(len(run)))
     monkeypatch.setattr(frames, "upgraded", dict)
-    assert run.frames.read(Kind.LEARNED, -1)["controller"]["kind"] == KINDS[name]
+    assert run.frames.read(Tag.LEARNED, -1)["controller"]["kind"] == KINDS[name]
     for old, new in zip(entries(run), upgraded, strict=True):
         assert old.keys() <= new.keys()
         assert numbers(old) <= numbers(new)
@@ -192,7 +192,7 @@ def pd_gains(kp, kd):
 @pytest.mark.parametrize("name", ["trajectory", "paper", "network", "state-feedback", "tunable"])
 def test_an_unfinished_run_resumes(name, run, tmp_path):
     """It was killed while writing the cost of its last episode but one."""
-    whole = run.frames.offsets[Kind.COST][-2]
+    whole = run.frames.offsets[Tag.COST][-2]
     killed = copy_cut(run, tmp_path / "killed", whole + 5)
     given = hil.Tunable(pd_gains, start=[1.0, 0.05]) if name == "tunable" else None
     resumed = hil.resume(killed, parameterization=given)
@@ -224,7 +224,7 @@ def test_what_was_learned_stands_until_a_resumed_run_has_caught_up(run, caplog):
 @pytest.mark.parametrize("name", ["trajectory"])
 def test_a_session_of_a_later_format_is_refused(run, tmp_path):
     def later(kind, index, entry):
-        if kind == Kind.SESSION:
+        if kind == Tag.SESSION:
             entry["format_version"] = FORMAT_VERSION + 1
 
     with pytest.raises(InputError, match=f"its format is {FORMAT_VERSION + 1}"):

@@ -12,7 +12,7 @@ import pytest
 import hil
 from hil import InputError, Run
 from hil.records import writer
-from hil.records.frames import FILE_NAME, HEAD_BYTES, MAGIC, Kind
+from hil.records.frames import FILE_NAME, HEAD_BYTES, MAGIC, Tag
 from hil.records.replay import replay
 from tests.support.runs import MOTOR, Rig, command, copy_cut, exported, rewritten
 
@@ -40,7 +40,7 @@ def test_a_run_loads_as_arrays(learned):
 
 
 def test_a_torn_tail_is_dropped_with_a_message(learned, tmp_path, caplog):
-    ticks, episode = (learned.frames.offsets[kind][4] for kind in (Kind.TICKS, Kind.EPISODE))
+    ticks, episode = (learned.frames.offsets[kind][4] for kind in (Tag.TICKS, Tag.EPISODE))
     for size in (ticks + 1, ticks + HEAD_BYTES, ticks + 500, episode, episode + HEAD_BYTES + 9):
         caplog.clear()
         assert len(Run(copy_cut(learned, tmp_path / str(size), size))) == 4
@@ -56,7 +56,7 @@ def test_zeros_from_a_power_cut_are_a_torn_tail(run, caplog):
 
 def test_a_flipped_bit_anywhere_is_reported(run):
     content = run.frames.path.read_bytes()
-    heads = [run.frames.offsets[Kind.COST][-1] + byte for byte in range(HEAD_BYTES)]
+    heads = [run.frames.offsets[Tag.COST][-1] + byte for byte in range(HEAD_BYTES)]
     places = np.random.default_rng(0).integers(len(MAGIC), len(content), 100).tolist()
     for place in [*heads, *places, len(content) - 1]:
         damaged = bytearray(content)
@@ -67,7 +67,7 @@ def test_a_flipped_bit_anywhere_is_reported(run):
 
 
 def test_no_command_reads_damage_as_data(run, tmp_path, capsys):
-    start = run.frames.offsets[Kind.TICKS][3]
+    start = run.frames.offsets[Tag.TICKS][3]
     content = bytearray(run.frames.path.read_bytes())
     content[start + 2000] ^= 4
     run.frames.path.write_bytes(content)
@@ -99,7 +99,7 @@ def test_a_record_cannot_name_code(run, tmp_path, monkeypatch, capsys):
 
     def plant(key, value):
         def change(kind, index, entry):
-            if key in entry and kind != Kind.COST:
+            if key in entry and kind != Tag.COST:
                 entry[key] = value
 
         return rewritten(run, tmp_path / key, change)
@@ -212,7 +212,7 @@ def test_ctrl_c_waits_for_an_episode_to_be_written(tmp_path, monkeypatch):
     real = writer.framed
 
     def interrupted(kind, entry):
-        if kind == Kind.EPISODE:
+        if kind == Tag.EPISODE:
             signal.raise_signal(signal.SIGINT)
         return real(kind, entry)
 

@@ -3,7 +3,7 @@ import pytest
 
 import hil
 from hil import InputError, RigError, Run
-from hil.records.frames import Kind
+from hil.records.frames import Tag
 from hil.records.replay import replay
 from hil_safety.faults import Fault
 from tests.support.runs import MOTOR, Spring, Wander, command, failing, rewritten
@@ -31,7 +31,7 @@ def test_several_axes_replay(two_sensors):
 )
 def test_the_least_alteration_is_found(late, tmp_path, capsys, signal, tick, found):
     def alter(kind, index, entry):
-        if (kind, index) == (Kind.TICKS, 1):
+        if (kind, index) == (Tag.TICKS, 1):
             entry[signal].view(f"i{entry[signal].itemsize}")[late.episode(1).start + tick] += 1
 
     status, out, _ = command(capsys, "replay", rewritten(late, tmp_path / "altered", alter))
@@ -40,11 +40,11 @@ def test_the_least_alteration_is_found(late, tmp_path, capsys, signal, tick, fou
 
 def test_replay_uses_the_stored_coefficients_and_not_the_task(late, tmp_path):
     def other_model(kind, index, entry):
-        if kind == Kind.START:
+        if kind == Tag.START:
             entry["task"]["model"]["b"] = [[0.0], [30.0]]
 
     def other_weights(kind, index, entry):
-        if (kind, index) == (Kind.TICKS, 2):
+        if (kind, index) == (Tag.TICKS, 2):
             entry["controller"]["data"]["weights"] *= 1 + 1e-12
 
     assert replay(Run(rewritten(late, tmp_path / "model", other_model))) is None

@@ -9,7 +9,7 @@ import hil
 from hil import Run
 from hil.controllers.state_space import dense_law
 from hil.lti.system import StateSpace
-from hil.records.frames import Kind
+from hil.records.frames import Tag
 from hil.reports import analysis
 from hil.reports.picture import draw
 from hil.reports.report import report
@@ -72,7 +72,7 @@ def test_ctrl_c_still_gives_a_summary(tmp_path, capsys):
 
 
 def test_a_run_with_no_episode_has_a_page(learned, tmp_path, capsys):
-    folder = copy_cut(learned, tmp_path / "run", learned.frames.offsets[Kind.TICKS][0])
+    folder = copy_cut(learned, tmp_path / "run", learned.frames.offsets[Tag.TICKS][0])
     assert command(capsys, "report", folder)[0] == 0
     assert "Unfinished after 0 episodes" in Page(folder / "report.html").text
 
@@ -85,7 +85,7 @@ def test_each_axis_has_its_charts(two_sensors):
 def test_the_verdict_claims_only_a_clear_gain(run, late, tmp_path):
     def compared(name, **changes):
         def change(kind, index, entry):
-            if kind == Kind.LEARNED:
+            if kind == Tag.LEARNED:
                 entry["comparison"] = {"cost": 1.0, "first_cost": 10.0, "improved": True} | changes
 
         return verdict(Run(rewritten(run, tmp_path / name, change)))

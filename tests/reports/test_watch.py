@@ -8,7 +8,7 @@ import pytest
 
 import hil
 from hil import Run
-from hil.records.frames import Kind
+from hil.records.frames import Tag
 from hil.reports import watch as watching
 from hil.reports.scope import LABEL_COLUMNS, Panel
 from hil.reports.watch import Watcher, watch
@@ -41,7 +41,7 @@ def test_a_watcher_sees_an_episode_while_it_runs(tmp_path):
 
 def test_a_pipe_gets_each_episode_once_as_the_record_grows(learned, tmp_path, monkeypatch):
     content, out = learned.frames.path.read_bytes(), io.StringIO()
-    first = learned.frames.offsets[Kind.TICKS][0]
+    first = learned.frames.offsets[Tag.TICKS][0]
     folder, sizes = copy_cut(learned, tmp_path / "run", first), iter(range(first, 10**9, 7001))
     monkeypatch.setattr(watching, "is_gone", lambda address: False)
     monkeypatch.setattr(
@@ -59,7 +59,7 @@ def test_a_pipe_gets_each_episode_once_as_the_record_grows(learned, tmp_path, mo
 @on_linux
 def test_a_watcher_ends_when_the_writer_is_gone(learned, tmp_path):
     out = io.StringIO()
-    watch(copy_cut(learned, tmp_path / "run", learned.frames.offsets[Kind.TICKS][2] + 9), out)
+    watch(copy_cut(learned, tmp_path / "run", learned.frames.offsets[Tag.TICKS][2] + 9), out)
     assert out.getvalue().endswith("Unfinished after 2 episodes.\n")
 
 
@@ -69,7 +69,7 @@ def test_a_terminal_is_restored_and_gets_no_commands_from_the_record(two_sensors
             return True
 
     def rename(kind, index, entry):
-        if kind == Kind.START:
+        if kind == Tag.START:
             entry["task"]["name"] = "\x1b]0;title\x07"
 
     out = Terminal()

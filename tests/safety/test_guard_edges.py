@@ -290,6 +290,13 @@ def test_a_count_must_move_before_the_torque_could_use_up_its_headroom(sensor, s
     assert frozen(arrived, [1, *[4] * 12], **rounding) == (Fault.SENSOR_FROZEN, 5)
 
 
+@pytest.mark.parametrize(("cause", "sample"), [(Abort.MODEL_ERROR, 6), (Abort.ANGLE, 22)])
+def test_after_an_abort_for_model_error_less_may_go_unseen(cause, sample):
+    rig = sensing(FOLLOWER, limit=80)
+    rig.state.status[ABORTED] = cause
+    assert first_fault(rig, 0, [0] * 30, [0] + [1] * 29) == (Fault.SENSOR_FROZEN, sample)
+
+
 @pytest.mark.parametrize("sensor", [0, 1])
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_torque_that_was_holding_a_load_moves_nothing(sensor, sign):

@@ -11,8 +11,8 @@ import scipy.linalg
 
 from hil.commissioning.check import causes, pulses
 from hil.commissioning.check.causes import named
-from hil.commissioning.check.response import answer, blocked
-from hil.commissioning.check.verdict import GAIN_TOLERANCE
+from hil.commissioning.check.judging import GAIN_TOLERANCE
+from hil.commissioning.check.step_response import answer, blocked
 from hil.commissioning.probe import Probe
 from hil.lti.system import StateSpace
 from hil_safety.arrays import Array

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hil.commissioning.check.response import BLOCKS, answer
-from hil.commissioning.probe import GOAL_SHARE, Probe
+from hil.commissioning.check.step_response import BLOCKS, answer
+from hil.commissioning.probe import LOUD_ENOUGH_SHARE, Probe
 from hil.design.guard import limited_outputs
 from hil.lti.system import StateSpace
 from hil_safety.arrays import Array, column
@@ -48,7 +48,7 @@ def alone(motor: int, motors: int, torque_nm: Array) -> Array:
 
 
 def hear_out(probe: Probe, ticks: int) -> None:
-    """Listen until the whole swing of a ringing arm is known."""
+    """Listen until the whole amplitude of a ringing arm is known."""
     probe.listen(ticks)
     steady = 0
     for _ in range(_MOST_LISTENINGS - 1):
@@ -92,7 +92,7 @@ def search(probe: Probe) -> tuple[int, Array]:
     for motor in range(motors):
         hear_out(probe, min(8 * _BLIND_TICKS, 8 + round(4 * _BLIND_S / info.period_s)))
         heard_rad = np.ptp(probe.heard_rad, axis=0)
-        rings = (heard_rad > GOAL_SHARE * probe.trip_rad).any()  # then no answer can be seen
+        rings = (heard_rad > LOUD_ENOUGH_SHARE * probe.trip_rad).any()  # then no answer can be seen
         headroom = 1 - np.max(np.abs(probe.heard_rad) / probe.loop.limits.angle_rad)
         cap_nm = probe.cap_nm[motor] * headroom**2  # a push adds to a swing before it shows
         share, width = _QUIETER[0], _NARROWEST_TICKS
@@ -103,7 +103,7 @@ def search(probe: Probe) -> tuple[int, Array]:
             ticks, seconds = (_WIDEST_TICKS, _WIDEST_S) if stirs else (_BLIND_TICKS, _BLIND_S)
             is_widest = width >= ticks or width * info.period_s >= seconds
             is_last = is_widest and share == 1
-            if is_last or probe.reached(angles) > GOAL_SHARE / 2:
+            if is_last or probe.reached(angles) > LOUD_ENOUGH_SHARE / 2:
                 break
             is_turn = share * _NARROWEST_TICKS**2 <= _QUIETER[0] * width**2
             harder = share < 1 and (is_turn or is_widest)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hil.commissioning.check import causes, pulses, response, verdict
+from hil.commissioning.check import causes, judging, pulses, step_response
 from hil.commissioning.check.nudge import Nudge, e_fold_ticks
-from hil.commissioning.check.response import BLOCKS, LAGS, StepResponse
+from hil.commissioning.check.step_response import BLOCKS, LAGS, StepResponse
 from hil.commissioning.probe import Probe
 from hil.controllers.cascade import wire
 from hil.controllers.law import ControlLaw, Controller
@@ -25,8 +25,8 @@ QUIET_SHARE = 0.07  # of the way to the angle limit, on the liveliest rig that t
 LOUD_SHARE = 0.21  # for a second try, as friction can hide a sound rig from the first
 _INNER_RIGS = 24
 _SHORTENINGS = (1.0, 0.7, 0.5, 0.35)
-_MOST_WAITS = 12  # tries that are thrown away while a swing dies down
-_BRIEF_S = 0.5  # a slower rig is judged on half of its swing
+_MOST_WAITS = 12  # tries that are thrown away while ringing dies down
+_BRIEF_S = 0.5  # a slower rig is judged on half of its response time
 
 
 class Pulsed(NamedTuple):
@@ -53,12 +53,12 @@ def without_model(backend: Backend, task: Task, controller: Controller | None) -
 
     width_ticks, found_nm = retries.call(search)
     if not found_nm.any():
-        raise verdict.all_dead(len(count_rad), probe.cap_nm)
+        raise judging.all_dead(len(count_rad), probe.cap_nm)
     block_ticks, found_nm = max(1, width_ticks // 2), np.where(found_nm, found_nm, probe.cap_nm)
     level_nm = retries.call(play)
     ticks = probe.recorded()[0]
-    measured = response.measured(ticks.angle_rad, ticks.applied_nm, block_ticks)
-    for problem in verdict.judge_alone(measured, level_nm, count_rad):
+    measured = step_response.measured(ticks.angle_rad, ticks.applied_nm, block_ticks)
+    for problem in judging.judge_alone(measured, level_nm, count_rad):
         raise problem
     notes = ["With no [model], the scales were not checked; `hil identify` can fit one."]
     return Pulsed(ticks, block_ticks, level_nm, measured, [np.nan] * len(count_rad), notes)
@@ -113,7 +113,7 @@ class _Test:
 
     def run(
         self, share: float, most_noise_rad: Array | float = np.inf
-    ) -> tuple[Pulsed, list[verdict.Finding]]:
+    ) -> tuple[Pulsed, list[judging.Finding]]:
         for _ in range(_MOST_WAITS):
             level_nm = self.retries.call(functools.partial(self._play, share))
             ticks, added_nm = self.probe.recorded()
@@ -122,11 +122,11 @@ class _Test:
                 break
         # Under the damper it is the closed loop that is measured, and compared.
         torque_nm = added_nm if self.damper else ticks.applied_nm
-        measured = response.measured(ticks.angle_rad, torque_nm, self.block_ticks)
-        allowed = np.array([response.expected(rig, self.block_ticks) for rig in self.driven])
+        measured = step_response.measured(ticks.angle_rad, torque_nm, self.block_ticks)
+        allowed = np.array([step_response.expected(rig, self.block_ticks) for rig in self.driven])
         error = np.minimum(measured.error_rad_per_nm, most_noise_rad / level_nm)
         judged = measured._replace(error_rad_per_nm=error)
-        findings = verdict.judge(judged, allowed, level_nm, self.design, self._slack())
+        findings = judging.judge(judged, allowed, level_nm, self.design, self._slack())
         gains = [finding.gain for finding in findings]
         return Pulsed(ticks, self.block_ticks, level_nm, measured, gains, []), findings
 

@@ -28,7 +28,7 @@ LEAST_RELATIVE_ERROR = 0.05
 
 @dataclass(frozen=True)
 class Bound:
-    angles: Real  # frequency times period
+    rad_per_tick: Real
     additive: Real
     inverse: Real
     response: Complex  # the model's: (frequency, output, input)
@@ -38,9 +38,9 @@ def error_bound(
     fit: Fit, stretches: Sequence[Stretch], input_unit: Real, output_unit: Real
 ) -> Bound:
     """In the user's units: the fit's signals are theirs over `input_unit` and `output_unit`."""
-    angles = _grid(fit.shape, max(map(len, stretches)))
+    rad_per_tick = _grid(fit.shape, max(map(len, stretches)))
     units = output_unit[:, None] / input_unit
-    response, errors = (x * units for x in _response_and_errors(fit, np.expm1(1j * angles)))
+    response, errors = (x * units for x in _response_and_errors(fit, np.expm1(1j * rad_per_tick)))
     errors = PARAMETER_DEVIATIONS * errors
 
     # An error E is split exactly, E = E small + E large P, into a part that acts on the input and
@@ -57,23 +57,23 @@ def error_bound(
     # A weak peak whose place is in doubt may stand higher than a first-order error says.
     additive /= 1 - np.minimum(_size(errors) / (_size(response[None]) + 1e-100), 0.75)
 
-    seen, hidden = zip(*(_unmodelled(fit, x, angles, units) for x in stretches), strict=True)
+    seen, hidden = zip(*(_unmodelled(fit, x, rad_per_tick, units) for x in stretches), strict=True)
     # Where the input had no power, nothing is known: the rig is taken to have no great gain there.
     unseen = np.minimum(np.sum(np.array(hidden) ** -2.0, axis=0) ** -0.5 * 1.5, typical)
-    lag = np.exp(-1j * angles[:, None, None] * np.array(fit.shape.delays))
-    return Bound(angles, additive + np.max(seen, axis=0) + unseen, inverse, response * lag)
+    lag = np.exp(-1j * rad_per_tick[:, None, None] * np.array(fit.shape.delays))
+    return Bound(rad_per_tick, additive + np.max(seen, axis=0) + unseen, inverse, response * lag)
 
 
 def _grid(shape: Shape, samples: int) -> Real:
     """From far below what the recording resolves, and close around each resonance."""
     lowest = 0.01 / samples
-    angles = [np.geomspace(lowest, np.pi, 300)]
+    rad_per_tick = [np.geomspace(lowest, np.pi, 300)]
     for z in 1 + shape.poles[shape.driven & (shape.poles.imag > 0)]:
         centre, width = np.angle(z), max(abs(1 - abs(z)), 1e-6 * np.angle(z))
         if width < 0.1 * centre:
             offsets = np.geomspace(width / 4, 0.2 * centre, 30)
-            angles += [centre - offsets, centre + offsets]
-    grid = np.unique(np.concatenate(angles))
+            rad_per_tick += [centre - offsets, centre + offsets]
+    grid = np.unique(np.concatenate(rad_per_tick))
     return np.asarray(grid[(lowest <= grid) & (grid <= np.pi)])
 
 
@@ -103,7 +103,7 @@ def _size(errors: Complex) -> Real:
     return np.asarray(np.sqrt(np.sum(np.abs(errors) ** 2, axis=(0, 2, 3))))
 
 
-def _unmodelled(fit: Fit, stretch: Stretch, angles: Real, units: Real) -> tuple[Real, Real]:
+def _unmodelled(fit: Fit, stretch: Stretch, rad_per_tick: Real, units: Real) -> tuple[Real, Real]:
     """The gain from input to residual that stands out of the noise, and what the noise may hide."""
     spectrum = Spectrum(replace(stretch, part="all"), max(fit.shape.delays))
     free, forced = responses(fit, spectrum)
@@ -124,17 +124,23 @@ def _unmodelled(fit: Fit, stretch: Stretch, angles: Real, units: Real) -> tuple[
         cross = np.add.reduceat(weighted * residual[:, None], starts, -1).transpose(2, 0, 1)
         error = (covariance @ cross[..., None])[..., 0] * units
         deviation = np.sqrt(np.abs(np.diagonal(covariance, axis1=2, axis2=3))) * units
-        return spectrum.angles[starts], _size(error[None]), _size(deviation[None].astype(complex))
+        return (
+            spectrum.rad_per_tick[starts],
+            _size(error[None]),
+            _size(deviation[None].astype(complex)),
+        )
 
     edges, error, deviation = by_band(4, 1.005)
-    narrow = _on_grid(edges, np.maximum(error - 4 * deviation, 0) * 2, angles)
+    narrow = _on_grid(edges, np.maximum(error - 4 * deviation, 0) * 2, rad_per_tick)
     edges, error, deviation = by_band(8, 1.25)
-    wide = _on_grid(edges, np.maximum(error - 1.5 * deviation, 0), angles)
-    return np.maximum(narrow, wide), _on_grid(edges, RESIDUAL_DEVIATIONS * deviation, angles)
+    wide = _on_grid(edges, np.maximum(error - 1.5 * deviation, 0), rad_per_tick)
+    return np.maximum(narrow, wide), _on_grid(edges, RESIDUAL_DEVIATIONS * deviation, rad_per_tick)
 
 
-def _on_grid(edges: Real, values: Real, angles: Real) -> Real:
+def _on_grid(edges: Real, values: Real, rad_per_tick: Real) -> Real:
     """A stepped function, so that no step between two points of the grid is lost."""
-    on_grid = values[np.maximum(np.searchsorted(edges, angles) - 1, 0)]
-    np.maximum.at(on_grid, np.minimum(np.searchsorted(angles, edges), len(angles) - 1), values)
+    on_grid = values[np.maximum(np.searchsorted(edges, rad_per_tick) - 1, 0)]
+    np.maximum.at(
+        on_grid, np.minimum(np.searchsorted(rad_per_tick, edges), len(rad_per_tick) - 1), values
+    )
     return on_grid

@@ -13,7 +13,7 @@ Column = str | int
 UNIT = re.compile(r"\s*(?:[(\[]([^()\[\]]*)[)\]]|/\s*(\S+))\s*$")
 
 
-class Table(Protocol):
+class Sheet(Protocol):
     # For each column, what it is called; a header of several rows gives several names.
     names: list[list[str]]
 
@@ -24,7 +24,7 @@ class Table(Protocol):
         """Where the user will find a row of what was read."""
 
 
-def find(table: Table, column: Column) -> int:
+def find(table: Sheet, column: Column) -> int:
     """The closest kind of match decides: exact, then in any case, then without units."""
     wanted = str(column).strip()
     spellings: list[Callable[[str], str]] = [str.strip, _folded, _words, _without_unit]
@@ -43,7 +43,7 @@ def find(table: Table, column: Column) -> int:
     raise InputError(f"no column {wanted!r}; {choices}a number from 1 to {len(table.names)}")
 
 
-def label(table: Table, index: int) -> str:
+def label(table: Sheet, index: int) -> str:
     names = table.names[index]
     printable = "".join(filter(str.isprintable, names[0][:60])) if names else ""
     return printable or f"column {index + 1}"

@@ -10,7 +10,7 @@ from scipy.fft import irfft
 from hil.commissioning.identification.model import Identified
 from hil.commissioning.identification.recording import Recording
 from hil.commissioning.identification.spectra import Real, Stretch
-from hil.commissioning.probe import FIRST_LEVEL, GOAL_SHARE, GROWTH, Probe
+from hil.commissioning.probe import FIRST_LEVEL, GROWTH, LOUD_ENOUGH_SHARE, Probe
 from hil.controllers.law import Controller
 from hil.design.design import Design
 from hil.runtime.episode import Ticks
@@ -117,7 +117,7 @@ class _Bursts:
                 probe.listen(ticks)
 
     def _adapt(self, share_of_trip: float) -> None:
-        reached = share_of_trip / GOAL_SHARE
+        reached = share_of_trip / LOUD_ENOUGH_SHARE
         self._rising &= self._level < 1 and reached < 0.7 and self._played <= RAMP_BURSTS
         if self._rising:
             self._level = min(1.0, self._level / max(reached, 1 / GROWTH))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hil.commissioning.identification.columns import Column, Table, find, label
+from hil.commissioning.identification.columns import Column, Sheet, find, label
 from hil.commissioning.identification.delimited import DelimitedText
 from hil.commissioning.identification.matlab import MatFile
 from hil.commissioning.identification.recording import Recording, check_period
@@ -47,7 +47,7 @@ def read_recording(
 
 
 def _recording(
-    table: Table,
+    table: Sheet,
     inputs: Sequence[Column],
     outputs: Sequence[Column],
     period_s: float | None,
@@ -74,7 +74,7 @@ def _recording(
     return Recording([stretch], period_s, names[: len(inputs)], names[len(inputs) :])
 
 
-def _time_column(table: Table, used: Sequence[int], time: Column | None) -> tuple[int | None, bool]:
+def _time_column(table: Sheet, used: Sequence[int], time: Column | None) -> tuple[int | None, bool]:
     if time is not None:
         return None if time == NO_TIME else find(table, time), True
     for index, names in enumerate(table.names):
@@ -88,7 +88,7 @@ def _rises(times: Real) -> bool:
     return len(times) > 1 and bool(np.mean(np.diff(times) > 0) > 0.99)
 
 
-def _even_step(table: Table, name: str, times: Real) -> float:
+def _even_step(table: Sheet, name: str, times: Real) -> float:
     if len(times) < 11:
         raise InputError(f"{len(times)} samples are too few")
     steps = np.diff(times)

@@ -24,7 +24,7 @@ LEAST_FIT_PERCENT = 50.0
 
 
 @dataclass(frozen=True)
-class Score:
+class Validation:
     """Free simulation of one output on the held-out data, in per cent."""
 
     output: str
@@ -50,7 +50,7 @@ class Identified:
     poles: tuple[complex, ...]  # in z, without those of the delays
     delay_ticks: tuple[int, ...]
     bound: Bound
-    scores: tuple[Score, ...]
+    scores: tuple[Validation, ...]
     held_out: str
     measured: Real
     simulated: Real
@@ -82,7 +82,7 @@ class Identified:
         """`period_s`, [model] and [uncertainty], as a task has them."""
         matrices = {name: getattr(self, name) for name in ("abcd" if self.d.any() else "abc")}
         bound = {
-            "frequency_rad_per_s": self.bound.angles / self.period_s,
+            "frequency_rad_per_s": self.bound.rad_per_tick / self.period_s,
             "additive": self.bound.additive,
             "inverse": self.bound.inverse,
         }
@@ -171,7 +171,7 @@ def _fitted(recording: Recording) -> Identified:
     changes = agreement(fit, [x.changes() for x in parts.held_out]) if in_time else plain
     forced = np.maximum(plain.forced_fit, changes.forced_fit)
     scores = tuple(
-        Score(
+        Validation(
             name, float(plain.fit[i]), float(changes.fit[i]) if in_time else None, float(forced[i])
         )
         for i, name in enumerate(recording.output_names)

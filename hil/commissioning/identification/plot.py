@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hil.commissioning.identification.model import Identified, Score
+from hil.commissioning.identification.model import Identified, Validation
 from hil.commissioning.identification.spectra import Real
 
 MOST_POINTS = 20_000
@@ -25,7 +25,7 @@ def draw(model: Identified) -> Figure:
 
 
 def _compare(
-    whole: Axes, close: Axes, score: Score, measured: Real, simulated: Real, period_s: float
+    whole: Axes, close: Axes, score: Validation, measured: Real, simulated: Real, period_s: float
 ) -> None:
     time_s = np.arange(len(measured), dtype=float) * period_s
     shown = slice(None, None, len(measured) // MOST_POINTS + 1)
@@ -50,8 +50,8 @@ def _pair(axes: Axes, time_s: Real, measured: Real, simulated: Real) -> None:
 
 def _bound(gain: Axes, relative: Axes, model: Identified) -> None:
     bound = model.bound
-    shown = bound.angles * model.measured.shape[1] > 1
-    frequency = bound.angles[shown] / model.period_s
+    shown = bound.rad_per_tick * model.measured.shape[1] > 1
+    frequency = bound.rad_per_tick[shown] / model.period_s
     gain.loglog(frequency, np.linalg.norm(bound.response[shown], 2, axis=(1, 2)), label="model")
     gain.loglog(frequency, bound.additive[shown], color="C1", label="additive bound")
     gain.set(title="Gain", ylabel="output / input")

@@ -140,7 +140,7 @@ def _busiest(fit: Fit, weighted: bool) -> Complex:
     )
     explained = np.abs(cross) ** 2 / (np.add.reduceat(np.abs(inputs) ** 2, starts, 1) + 1e-30)
     peak = starts[np.argmax(explained.sum(axis=(0, 1)))]
-    angle = min(spectrum.angles[peak : peak + width].mean(), 3.0)
+    angle = min(spectrum.rad_per_tick[peak : peak + width].mean(), 3.0)
     return np.asarray(np.expm1(angle * np.array([-0.05 + 1j, -0.05 - 1j])))
 
 

@@ -66,8 +66,8 @@ class Spectrum:
             held_out = np.random.default_rng(0).random(len(lines)) < 1 / 3
             lines = lines[held_out == (stretch.part == "held out")]
         self.lines = lines[_thinned(len(lines), most_lines or len(lines))]
-        self.angles = 2 * np.pi * self.lines / self.samples
-        self.s: Complex = np.expm1(1j * self.angles)  # z - 1, which keeps slow poles accurate
+        self.rad_per_tick = 2 * np.pi * self.lines / self.samples
+        self.s: Complex = np.expm1(1j * self.rad_per_tick)  # z - 1, which keeps slow poles accurate
         self.outputs = self._transform(self.measured)
         self._delayed: dict[tuple[int, int], Complex] = {}
         self._band_starts = band_starts(len(self.lines), LINES_IN_A_BAND, BAND_RATIO)
@@ -90,7 +90,7 @@ class Spectrum:
         """
         relative = gain / self._spread(np.exp(self._band_mean(np.log(gain + 1e-100))))
         colours = 1 + DISTURBANCE_SHARES[:, None, None] * relative
-        colours = np.concatenate([colours, [np.broadcast_to(self.angles**-2, gain.shape)]])
+        colours = np.concatenate([colours, [np.broadcast_to(self.rad_per_tick**-2, gain.shape)]])
         power = np.abs(residual) ** 2 + self._floor
         candidates = colours * self._spread(self._band_mean(power / colours))
         levels = self._band_mean(np.log(candidates))

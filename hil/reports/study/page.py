@@ -9,7 +9,7 @@ from hil.experiments.study import bench
 from hil.experiments.study.comparison import Comparison
 from hil.experiments.study.landscape import SHOWN
 from hil.reports import charts
-from hil.reports.report import Section, write_page
+from hil.reports.report import Chapter, write_page
 from hil.reports.study import figures
 from hil.reports.verdict import Verdict, counted
 
@@ -45,8 +45,8 @@ def _verdict(study: Comparison) -> Verdict:
     )
 
 
-def _sections(study: Comparison) -> list[Section]:
-    numbers = Section(
+def _sections(study: Comparison) -> list[Chapter]:
+    numbers = Chapter(
         "The four forms",
         f"A cost is the mean over seeds and {bench.BALLS} balls. An episode counts as at most "
         f"{bench.CEILING:g} times the cost of no torque, as does one that the guard aborted.",
@@ -54,12 +54,12 @@ def _sections(study: Comparison) -> list[Section]:
         f"pairs, on {len(bench.TUNING_SEEDS)} other seeds.",
     )
     numbers.head, numbers.rows = HEAD, table(study.summary)
-    learning = Section("Learning (Fig. 6)", "A line is the mean of the seeds, a band their range.")
+    learning = Chapter("Learning (Fig. 6)", "A line is the mean of the seeds, a band their range.")
     with learning.chart("Each form's expected cost by iteration") as axes:
         figures.learning_curves(axes, study)
     with learning.chart("Each form's share of unstable episodes by iteration") as axes:
         figures.instability(axes, study)
-    catches = Section("Final controllers (Fig. 7)", "The median seed, on the middle ball.")
+    catches = Chapter("Final controllers (Fig. 7)", "The median seed, on the middle ball.")
     for signal, count in (
         ("angle_rad", len(study.task.regulated)),
         ("applied_nm", study.task.shape[1]),
@@ -67,7 +67,7 @@ def _sections(study: Comparison) -> list[Section]:
         for axis in range(count):
             with catches.chart(f"Each final controller's {signal} over time") as axes:
                 figures.catches(axes, study, signal, axis)
-    landscapes = Section(
+    landscapes = Chapter(
         "Cost landscapes (Figs. 8 and 9)",
         "Two state gains around the LQR's, and Q's last two weights around those learned. "
         f"Costs above {SHOWN:g} times that at the cross are left out, and are grey if unstable.",

@@ -6,7 +6,7 @@ import numpy as np
 
 from hil.commissioning.check import causes
 from hil.commissioning.check.causes import named
-from hil.commissioning.check.response import StepResponse
+from hil.commissioning.check.step_response import StepResponse
 from hil.design.design import Design
 from hil_safety.arrays import Array
 from hil_safety.faults import RigError
