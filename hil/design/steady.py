@@ -83,14 +83,14 @@ class Rests:
         # With too few motors, the nearest rest is that of least squares under the cost's weights.
         self.held = np.linalg.pinv(weights * outputs @ useful) * weights.T
         self.reachable: Array = outputs @ useful @ self.held  # the part of a reference that is held
-        self._state, self._torque = (
+        self._state, self.torque = (
             states @ useful @ self.held,
             torque_nm * torques @ useful @ self.held,
         )
 
     def gains(self, gain: Array, disturbances: Disturbances) -> tuple[Array, Array]:
         """On [x, constant states], and on the reference. F may have leading axes."""
-        feedforward = self._torque - gain @ self._state
+        feedforward = self.torque - gain @ self._state
         cancelling = -disturbances.loads - feedforward @ self._regulated @ disturbances.offsets
         return np.concatenate([gain, cancelling], axis=-1), feedforward
 

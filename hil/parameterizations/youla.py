@@ -24,6 +24,7 @@ from hil_safety.faults import InputError
 
 CERTIFIED_GAIN = 0.9  # learners keep the small-gain bound at or under this
 FEEDBACK_TERMS = 10  # about three for each decade that they span
+SEEN_DECAYS = 6  # time constants of Qe in an episode, at the least: a slower tail would go unseen
 MOST_DEFAULT_WEIGHTS = 400  # of Qr, which has a set of terms for each pair of motor and reference
 PAPER_DURATION_S = 1.75
 # How long a step's transient can last, in episodes. Only a model can see to what comes after one.
@@ -149,7 +150,7 @@ def paper_youla(design: Design, rich: bool = False) -> Youla:
 
 def _feedback_basis(design: Design) -> Basis:
     """Real poles by equal ratios, from the damped rig's own pace up to what its delay allows."""
-    slowest = 2 / design.response_ticks
+    slowest = max(2 / design.response_ticks, SEEN_DECAYS / design.objective.ticks)
     fastest = max(1 / (2 + design.rigs.uncertainty.delay_ticks), 2 * slowest)
     terms = min(FEEDBACK_TERMS, _affordable_terms(design) // 2)
     period_s = design.model.period_s

@@ -19,6 +19,7 @@ class Transient(NamedTuple):
     settling_time_s: float | None  # into the band for good; None if it ends outside
     overshoot: float  # as a share of the target
     ringing_rad: float  # the r.m.s. motion at the end, noise aside
+    settling_band: float  # as a share of the target: BAND, unless the sensor cannot show that
 
     @classmethod
     def of(cls, episode: Episode, task: Task, rad_per_count: tuple[float, ...]) -> "Transient":
@@ -38,6 +39,7 @@ class Transient(NamedTuple):
         settled = int(np.flatnonzero(np.r_[True, (np.abs(error) > band).any(axis=1)])[-1])
         return cls(
             settled * task.period_s if settled < len(error) else None,
-            float(np.max((np.sign(target) * error - unclear * is_noisy) / size, initial=0.0)),
+            0.0 + float(np.max((np.sign(target) * error - unclear * is_noisy) / size, initial=0.0)),
             float(np.sqrt(np.max(last.var(axis=0) - noise, initial=0.0))),
+            float(np.max(band / size)),
         )

@@ -8,14 +8,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from hil.design.certify import NO_OFFSET
+from hil.design.design import Design
 from hil.records.live import is_open
 from hil.records.run import Run
+from hil.records.transient import BAND
 from hil.runtime.episode import Episode
 from hil.tasks.objective import FIT_TICKS, slope_weights
 from hil.tasks.task import Catch
 from hil_safety.arrays import Array
 
 NEAR = 1.1  # times the model's design: about what its estimate, and the price of a load, can add
+NEAR_LIMIT = 0.85  # a plan keeps 4% from what the guard allows, and that 5% from a limit
 LATE_SHARE = 0.001  # more late ticks than this are worth a look
 
 
@@ -51,6 +54,7 @@ def verdict(run: Run) -> Verdict:
             details.insert(0, "The learner converged: it expects no further gain.")
         if shown is None:
             return Verdict("bad", progress, details)
+        clean = clean and not _is_unsettled_step(run)
         return Verdict("good" if clean and is_gain else "mixed", progress, details)
     if not ending and is_open(run.session["live"]):
         return Verdict("mixed", f"Still running, after {done}.", [progress, *details])
@@ -78,8 +82,10 @@ def _progress(run: Run) -> tuple[str, bool, list[str]]:
         return f"{went} in {done}.", False, []
     cost, designed = compared["cost"], compared["model_design_cost"]
     headline = f"After {done} the cost is {cost:.4g}"
-    details = [f"That is the controller of episode {run.shown_episode}."]
-    if not compared["improved"]:
+    details = [f"The run returns the controller of episode {run.shown_episode}."]
+    if run.shown_episode == np.isfinite(run.costs).argmax():
+        details[0] += " No later one was better."
+    elif not compared["improved"]:
         details[0] += " On equal targets, it is not clearly better than the first."
     if designed is None:
         first = f"{compared['first_cost']:.4g}"
@@ -103,13 +109,19 @@ def _outcome(run: Run, episode: Episode) -> Iterator[str]:
     else:
         yield f"Its step ended {_sizes(angle[-1] - target)} rad from its target, {torque}."
     settling_s = summary["settling_time_s"]
+    band = summary["settling_band"]
+    within = f"{band:.0%}" + " (the sensor shows no finer)" * (band >= 1.25 * BAND)
     settled = (
-        "did not settle to 2%" if settling_s is None else f"settled to 2% in {settling_s:.3g} s"
+        f"did not settle to {within}"
+        if settling_s is None
+        else f"settled to {within} in {settling_s:.3g} s"
     )
     yield (
         f"It {settled}, overshot by {summary['overshoot']:.1%}, "
         f"and ended ringing by {summary['ringing_rad']:.2g} rad r.m.s."
     )
+    if _is_unsettled_step(run) and (cause := _why_unsettled(run, episode)):
+        yield cause
     if (found := episode.certificate) and found.load_error is not None and not found.is_offset_free:
         fails = (
             "reject a constant load"
@@ -117,6 +129,23 @@ def _outcome(run: Run, episode: Episode) -> Iterator[str]:
             else "end on its reference"
         )
         yield f"It has no integral action, and does not {fails}."
+
+
+def _is_unsettled_step(run: Run) -> bool:
+    return not isinstance(run.task.maneuver, Catch) and run.summary["settling_time_s"] is None
+
+
+def _why_unsettled(run: Run, episode: Episode) -> str | None:
+    target, limits = np.array(episode.ball.target_rad), run.session["limits"]
+    if run.task.model:
+        holding = np.abs(Design(run.task).rests.torque @ target / limits["torque_nm"]).max()
+        if holding > NEAR_LIMIT:
+            return f"On the model, holding that target takes {holding:.0%} of `torque_nm`."
+    if (share := np.abs(target / run.task.regulated_rad).max()) > NEAR_LIMIT:
+        return f"That target is at {share:.0%} of its angle limit, where the guard bars the way."
+    if (np.abs(episode.run.applied_nm) > NEAR_LIMIT * np.array(limits["torque_nm"])).any():
+        return "The torque was at its limit, so the move may need a longer `duration_s`."
+    return None
 
 
 def _sizes(values: Array) -> str:

@@ -59,6 +59,48 @@ def test_a_load_of_a_tenth_of_the_limit_hardly_moves_the_motor(learned):
     )  # version 0.1.0's
 
 
+@pytest.mark.parametrize("duration_s", [0.4, 0.8])
+def test_an_episode_shorter_than_the_dampers_response_leaves_no_slow_tail(duration_s, tmp_path):
+    task = hil.load_task(MOTOR, task={"duration_s": duration_s})
+    loop = closed_loop(true_plant(task.truth()), hil.learn(task, out=tmp_path).controller.plant())
+    step, load = (loop["angle", n].impulse_response(3000).cumsum() for n in ("reference", "load"))
+    assert step[round(duration_s / task.period_s) :] == pytest.approx(1, abs=0.02)
+    assert 0.1 * np.abs(load).max() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("speed_rad_per_s", "sensor"),
+    [(10.0, {"angle_noise_rad": 0.02}), (0.5, {"angle_resolution_rad": math.tau / 4000})],
+)
+def test_a_speed_limit_is_planned_for_as_the_guard_sees_it(speed_rad_per_s, sensor, tmp_path):
+    task = hil.load_task(MOTOR, limits={"speed_rad_per_s": speed_rad_per_s}, simulation=sensor)
+    run = hil.learn(task, out=tmp_path)
+    step = closed_loop(true_plant(task.truth()), run.controller.plant())["angle", "reference"]
+    assert run.summary["aborted_episodes"] <= 1
+    assert step.impulse_response(3000).cumsum()[300:] == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"model": {"a": [[0, 1], [-60, -6]]}}, "% of `torque_nm`"),
+        ({"limits": {"torque_nm": 0.05}}, "a longer `duration_s`"),
+        ({"limits": {"angle_rad": 0.52}, "task": {"target_rad": [0.5, 0.5]}}, "its angle limit"),
+    ],
+)
+def test_a_step_that_cannot_settle_is_not_green_and_says_why(changes, words, tmp_path):
+    found = verdict(hil.learn(hil.load_task(MOTOR, **changes), episodes=4, out=tmp_path))
+    assert found.tone == "mixed"
+    assert words in " ".join(found.details)
+
+
+@pytest.mark.parametrize("sensor", [{"angle_noise_rad": 6e-3}, {"angle_resolution_rad": 6e-3}])
+def test_a_pendulum_with_a_poor_sensor_passes_its_check(sensor):
+    model, truth = {"a": [[0, 1], [30, -0.5]], "b": [[0], [40]]}, {"b": [[0], [40]], **sensor}
+    task = hil.load_task(MOTOR, model=model, limits={"angle_rad": 0.6}, simulation=truth)
+    assert hil.check(task).gain[0] == pytest.approx(1, abs=0.45)
+
+
 @pytest.mark.parametrize("target_rad", [-1.2, -0.01, 0.01, 1.2])
 def test_one_controller_reaches_any_target_without_winding_up(learned, target_rad):
     episode = runner_for(MOTOR).episode(waive(learned.controller), Ball((target_rad,), 0), 900)
@@ -167,7 +209,7 @@ def test_a_learner_that_never_learns_is_not_green_whatever_the_targets(tmp_path)
     run = hil.learn(task, learner=Idle, episodes=7, out=tmp_path)
     assert run.costs[-1] < 0.8 * run.costs[0]  # by the luck of its target
     assert verdict(run).tone == "mixed"
-    assert "not clearly better" in " ".join(verdict(run).details)
+    assert not run.learned["comparison"]["improved"]
 
 
 def test_a_learner_that_gets_worse_goes_back_and_has_not_converged(tmp_path):

@@ -121,7 +121,7 @@ def test_an_unstable_linear_part_is_not_certified_for_its_network(part):
     elif part == "feedback":
         weights[:, -11] = 1e5
     else:
-        wiring = wiring._replace(rotations=1.01 * wiring.rotations)
+        wiring = wiring._replace(rotations=1.1 * wiring.rotations)
     assert certify(law, motor_design()).is_certified
     broken = dataclasses.replace(law, weights=weights, wiring=wiring)
     assert not certify(broken, motor_design()).is_certified

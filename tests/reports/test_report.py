@@ -82,7 +82,9 @@ def test_each_axis_has_its_charts(two_sensors):
     assert draw(two_sensors).exists()
 
 
-def test_the_verdict_claims_only_a_clear_gain(run, late, tmp_path):
+def test_the_verdict_claims_only_a_clear_gain(late, tmp_path):
+    run = hil.learn(MOTOR, episodes=3, out=tmp_path / "settled")
+
     def compared(name, **changes):
         def change(kind, index, entry):
             if kind == Tag.LEARNED:
@@ -90,7 +92,7 @@ def test_the_verdict_claims_only_a_clear_gain(run, late, tmp_path):
 
         return verdict(Run(rewritten(run, tmp_path / name, change)))
 
-    against = "After 6 episodes the cost is 1, against"
+    against = "After 3 episodes the cost is 1, against"
     assert compared("a", model_design_cost=2.0)[:2] == (
         "good",
         f"{against} about 2 for the best design on the model alone.",

@@ -205,6 +205,13 @@ def test_reach_is_the_worst_of_the_driven_part_and_each_sensors_coast_and_ring()
     assert reach((1, 1), (1, 2, 0, 0, -3, 1), ringing) == 3 + 17 + 25
     assert reach((1, 1), (1, 40, 0, 0, -3, 1), ringing) == 40 + 5 + 13
     assert reach((99, 1), (1, 40, 0, 0, -3, 1), ringing) == 99
+    one_mode = looking(ringing=np.tile(floats([[0, 0, 0, 3], [0, 0, 0, 4]]), (2, 1, 1)))
+    assert predictor.reach(one_mode, floats([9, 9, 9, 1, 9, 9])) == 5
+
+
+def test_with_no_speed_limit_nothing_is_fast():
+    rig = Guarded(predictor=looking())
+    assert predictor.fastest(rig.guard.predictor, rig.state.predictor) == 0
 
 
 def test_the_allowance_shrinks_with_surprise_and_grows_back():
@@ -321,11 +328,30 @@ def test_an_observer_that_starts_far_from_the_arm_is_no_frozen_sensor():
     assert first_fault(hidden, 0, [16] * 50)[0] == Fault.SENSOR_FROZEN
 
 
+def test_a_sensors_history_after_a_step_and_a_stand():
+    rig = sensing(FOLLOWER, peak_decay=0.5, rounding_rad=floats([0.25, 0.25]))
+    rows = [sensors.STILL_TICKS, sensors.TRANSIENT_RAD]
+    found = []
+    for angle in (0, 0, 0.125, 4.125, 4.125):
+        rig.sample([angle, 0])
+        found.append(rig.state.sensors.history[rows].tolist())
+    assert found == [[0, 0], [1, 0], [0, 0], [0, 3.5], [1, 1.75]]
+
+
+def test_a_count_that_moves_has_no_unseen_motion():
+    rig = sensing(FOLLOWER, limit=2)
+    assert first_fault(rig, 0, [0, 0, 0, 1], [0, 0, 0.4, 0]) is None
+
+
 def test_the_other_sensors_still_correct_what_one_has_not_seen():
     """Both see one integrator. The second finds that it has not moved, so the first is sound."""
     both = system(EYE, EYE, floats([[1, 0], [1, 0]]), ZERO, correction=floats([[0.5, 0.5], [0, 0]]))
     assert first_fault(sensing(both, limit=24), 0, [0] * 99, [5] * 99) is None
-    assert first_fault(sensing(both, limit=24), 0, [0] * 99, [7] * 99)[0] == Fault.SENSOR_FROZEN
+    for way in (7, -7):
+        found = first_fault(sensing(both, limit=24), 0, [0] * 99, [way] * 99)
+        assert found[0] == Fault.SENSOR_FROZEN
+    assert first_fault(sensing(both, limit=24), 0, [0] * 99, [-5.5] * 99) is None
+    assert first_fault(sensing(both, limit=24), 0, [0] * 99, [5.5] * 99) is None
 
 
 def test_a_moving_lane_is_not_frozen_beside_a_still_one():

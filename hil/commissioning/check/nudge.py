@@ -20,6 +20,7 @@ from hil_safety.limits import Limits
 
 _SIGNS = np.array([0.0, 1.0, -1.0, -1.0, 1.0, 0.0])  # leaves a free mass where it was, at rest
 _LEVELS = (1 / 64, 1 / 8, 1.0)
+_WIDENING = 3  # motion goes with its square
 _POINTS = 6  # for each sign
 _MOTION_SHARE = 0.05  # of the angle limit, at the last level
 _E_FOLDS = 2.5  # by which an unstable rig may fall meanwhile
@@ -32,51 +33,69 @@ def e_fold_ticks(model: StateSpace) -> float:
 
 
 class Nudge:
+    """Ever louder doublets at each motor, and then a wider one if none stood clear of the noise."""
+
     def __init__(
         self, rigs: Sequence[StateSpace], limits: Limits, cap_nm: Array, response_ticks: int
     ) -> None:
         motors = len(cap_nm)
         falling = _E_FOLDS * e_fold_ticks(rigs[0]) / (len(_LEVELS) * len(_SIGNS) * motors)
-        self._point_ticks = max(1, round(min(response_ticks / 6, falling) / _POINTS))
-        self._shape = shape = np.repeat(_SIGNS, _POINTS * self._point_ticks)
-        self.most_ticks = 1 + motors * len(_LEVELS) * len(shape)
-        safe_nm = _MOTION_SHARE * pulses.safe_level_nm(rigs, shape, limits)
-        rates = np.array(limits.torque_rate_nm_per_s or np.inf)
-        gradual_nm = rates * rigs[0].period_s * self._point_ticks / 2
-        self._level_nm = np.minimum(np.minimum(safe_nm, cap_nm), gradual_nm)
-        # Indexed [rig, sensor, point, ...]: what removes free motion, and what is then left.
-        self._cleaners = np.array([self._cleaners_of(rig) for rig in rigs])
-        answers = np.array([blocked(answer(rig, shape), self._point_ticks) for rig in rigs])
-        self._answers = self._cleaners @ answers.swapaxes(1, 2) * self._level_nm
-        sizes = np.linalg.norm(self._answers[0], axis=1) / np.array(limits.angle_rad)[:, None]
-        # A motor is judged at the sensors that it moves most, and a sensor under its main motor.
-        self._telling = (sizes == sizes.max(0)) | (sizes == sizes.max(1, keepdims=True))
-        self._freedom = np.trace(self._cleaners, axis1=2, axis2=3)
+        point_ticks = max(1, round(min(response_ticks / 6, falling) / _POINTS))
+        narrow, wide = (_Doublet(rigs, limits, cap_nm, k * point_ticks) for k in (1, _WIDENING))
+        self._tries = [*((narrow, share) for share in _LEVELS), (wide, 1.0)]
+        self.most_ticks = 1 + motors * sum(len(doublet.shape) for doublet, _ in self._tries)
 
     def play(self, probe: Probe) -> None:
         """Raises `RigError` unless the damper can safely be closed."""
         probe.listen(1)
-        info = probe.loop.backend.info
-        for motor, telling in enumerate(self._telling.T):
+        for motor, telling in enumerate(self._tries[0][0].telling.T):
             waiting = np.flatnonzero(telling).tolist()
-            count = info.nm_per_count[motor] / self._level_nm[motor]
-            for share in _LEVELS:
-                level = max(1, round(share / count)) * count  # or rounding would pass for a gain
-                torque_nm = level * self._level_nm[motor] * self._shape
-                angles = probe.play(pulses.alone(motor, len(self._level_nm), torque_nm))
-                if probe.tripped:
-                    raise causes.unclear(named("encoder", waiting[0], len(telling)))
-                seen = blocked(angles, self._point_ticks).T / level
-                counts = np.array(info.rad_per_count) / level
-                last = share == _LEVELS[-1]
-                waiting = [
-                    s for s in waiting if not self._passes(s, motor, seen[s], counts[s], last)
-                ]
-                if not waiting:
-                    break
+            for doublet, share in self._tries:
+                waiting = waiting and doublet.still_unclear(probe, motor, waiting, share)
+            if waiting:
+                raise causes.unclear(named("encoder", waiting[0], len(telling)))
 
-    def _passes(self, sensor: int, motor: int, seen: Array, count_rad: float, last: bool) -> bool:
-        """False if it is too early to tell. Raises if it is clearly wrong, or stays unclear."""
+
+class _Doublet:
+    def __init__(
+        self, rigs: Sequence[StateSpace], limits: Limits, cap_nm: Array, point_ticks: int
+    ) -> None:
+        self._point_ticks = point_ticks
+        self.shape = shape = np.repeat(_SIGNS, _POINTS * point_ticks)
+        safe_nm = _MOTION_SHARE * pulses.safe_level_nm(rigs, shape, limits)
+        rates = np.array(limits.torque_rate_nm_per_s or np.inf)
+        gradual_nm = rates * rigs[0].period_s * point_ticks / 2
+        self._level_nm = np.minimum(np.minimum(safe_nm, cap_nm), gradual_nm)
+        # Indexed [rig, sensor, point, ...]: what removes free motion, and what is then left.
+        self._cleaners = np.array([self._cleaners_of(rig) for rig in rigs])
+        answers = np.array([blocked(answer(rig, shape), point_ticks) for rig in rigs])
+        self._answers = self._cleaners @ answers.swapaxes(1, 2) * self._level_nm
+        sizes = np.linalg.norm(self._answers[0], axis=1) / np.array(limits.angle_rad)[:, None]
+        # A motor is judged at the sensors that it moves most, and a sensor under its main motor.
+        self.telling = (sizes == sizes.max(0)) | (sizes == sizes.max(1, keepdims=True))
+        self._freedom = np.trace(self._cleaners, axis1=2, axis2=3)
+
+    def still_unclear(
+        self, probe: Probe, motor: int, sensors: list[int], share: float
+    ) -> list[int]:
+        info = probe.loop.backend.info
+        count = info.nm_per_count[motor] / self._level_nm[motor]
+        level = max(1, round(share / count)) * count  # or rounding would pass for a gain
+        torque_nm = level * self._level_nm[motor] * self.shape
+        angles = probe.play(pulses.alone(motor, len(self._level_nm), torque_nm))
+        if probe.tripped:
+            raise causes.unclear(named("encoder", sensors[0], len(self.telling)))
+        seen, counts = blocked(angles, self._point_ticks).T, np.array(info.rad_per_count)
+        return [
+            s
+            for s in sensors
+            if not self._passes(s, motor, seen[s] / level, counts[s] / level, share == 1)
+        ]
+
+    def _passes(
+        self, sensor: int, motor: int, seen: Array, count_rad: float, is_loud: bool
+    ) -> bool:
+        """False if it is too early to tell. Raises if it is clearly wrong."""
         answers, cleaned = self._answers[:, sensor, :, motor], self._cleaners[:, sensor] @ seen
         power = (answers * answers).sum(1) + 1e-300
         gains = (answers * cleaned).sum(1) / power
@@ -85,27 +104,25 @@ class Nudge:
         alike = (abs(gains) > CLEAR * errors) & (left <= 9 * left.min() + count_rad**2)
         low, high = gains - 2 * errors, gains + 2 * errors
         plausible = (high > 1 / GAIN_TOLERANCE) & (low < GAIN_TOLERANCE)
-        is_sure = gains > (CLEAR if last else 3 * CLEAR) * errors
+        is_sure = gains > (CLEAR if is_loud else 3 * CLEAR) * errors
         if (plausible & is_sure).any() and (gains[alike] > 0).all():
             return True
-        sensors, motors = self._telling.shape
+        sensors, motors = self.telling.shape
         encoder, drive = named("encoder", sensor, sensors), named("motor", motor, motors)
         culprit = f"{encoder} or {drive}"
         # At the quieter levels, friction or a dead band may hide a sound rig.
         if alike.any() and (gains[alike] < 0).all():
             raise causes.reversed_sign(culprit)
-        if alike.any() and not plausible.any() and (last or gains[alike].min() > 1):
+        if alike.any() and not plausible.any() and (is_loud or gains[alike].min() > 1):
             gain = float(gains[np.where(alike, left, np.inf).argmin()])
             raise causes.scale_error(culprit, gains[alike].min(), gain, gains[alike].max())
-        if last and not plausible.any():
+        if is_loud and not plausible.any():
             raise causes.dead(encoder, drive, culprit, self._level_nm[motor])
-        if last:
-            raise causes.unclear(encoder)
         return False
 
     def _cleaners_of(self, rig: StateSpace) -> list[Array]:
         rows = [rig.c]
-        for _ in self._shape[1:]:
+        for _ in self.shape[1:]:
             rows.append(rows[-1] @ rig.a)
         cleaners = []
         for free in blocked(np.array(rows), self._point_ticks).swapaxes(0, 1):

@@ -66,9 +66,8 @@ class Constraints:
         if prices.saturation:
             self._sizes += [(row, SATURATION) for row in torque / column(prices.saturation_nm)]
         # And rows whose change in a tick is.
-        step_rad = (
-            USABLE * objective.period_s * column(youla.design.limits.speed_rad_per_s or np.inf)
-        )
+        speed_rad_per_s = column(youla.design.limits.speed_rad_per_s or np.inf)
+        step_rad = USABLE * objective.period_s * speed_rad_per_s
         rates = np.vstack([angle / step_rad, torque / column(guard.torque_step_nm)])
         self._rates = [row / CLEARANCE for row in rates if row.any()]
         rows, furthest = (
@@ -78,9 +77,6 @@ class Constraints:
         variance = sum(
             (share * (rows @ change) ** 2 for change, share in spread), 0 * rows @ furthest
         )
-        rates = np.reshape(self._rates, (-1, len(furthest)))
-        changes = (share * np.diff(rates @ change, prepend=0.0) ** 2 for change, share in spread)
-        self._rate_backoffs = SIGMAS * np.sqrt(sum(changes, 0 * rates @ furthest))
         usual = forecast.usage(furthest).share
         more = [usual, *(forecast.usage(furthest + change).share for change, _ in spread)] - usual
         self._size_backoffs = SIGMAS * np.sqrt(variance)
@@ -127,9 +123,9 @@ class Constraints:
             values = row @ signals
             for tick, slack, excess in self._worst(np.abs(values) + backoff - 1, kind, slacks):
                 yield self._slope(corner, column(row) * np.sign(values[tick]), tick), slack, excess
-        for row, backoff in zip(self._rates, self._rate_backoffs, strict=True):
+        for row in self._rates:
             change = np.diff(row @ signals, prepend=0.0)
-            for tick, slack, excess in self._worst(np.abs(change) + backoff - 1, HARD, slacks):
+            for tick, slack, excess in self._worst(np.abs(change) - 1, HARD, slacks):
                 gradient = np.sign(change[tick]) * np.outer(row, [-1, 1] if tick else [1])
                 yield self._slope(corner, gradient, tick), slack, excess
         usage = self._forecast.usage(signals)

@@ -17,7 +17,8 @@ from hil.runtime.episode import Episode
 from hil_safety.arrays import Array
 from hil_safety.faults import Fault, InputError, RigError
 
-HORIZON = 2  # episodes: it plans what comes after one, too
+# It plans on after the episode, for this many time constants of the base controller.
+TAIL_DECAYS, MOST_TAIL_EPISODES = 5, 7
 # The trust region bounds the predicted change of angle in one step, as a share of the target.
 LEAST_TRUST, FIRST_TRUST, MOST_TRUST = 0.05, 0.5, 2.0
 MOST_SHORTENINGS = 10
@@ -40,7 +41,9 @@ class Trajectory(Learner):
         if not isinstance(youla, Youla) or youla.paper_form:
             raise InputError("the trajectory learner needs the parameterization youla; use cma")
         self._youla, self._problem, self._ticks = youla, problem, youla.design.objective.ticks
-        self._convolution = convolution = Convolution(HORIZON * self._ticks)
+        tail_ticks = TAIL_DECAYS / (1 - youla.base.around(youla.design.model).radius)
+        episodes = 1 + min(int(np.ceil(tail_ticks / self._ticks)), MOST_TAIL_EPISODES)
+        self._convolution = convolution = Convolution(episodes * self._ticks)
         self._responses = Responses(youla, convolution)
         self._mismatch = Mismatch(youla.design, convolution, youla.basis.terms)
         self._belief = self._believe()

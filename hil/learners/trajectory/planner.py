@@ -235,13 +235,21 @@ class Planner:
         ):  # a free change of torque would buy luck on the few rigs that were drawn
             total.add_squares(STEP_PRICE * cost, self._torque_rows, typical, typical.signals)
         if belief.leftovers:
-            rig = Deviation(belief.expected.response, self._felt)
-            load = self._responses.predict(parameters, rig, 0 * self._mean_rad, slopes=True)
-            regulated, torque = self._split(load.signals[:, : self._ticks])
-            values = self.squares.untimed_rows(regulated, torque + self._load_nm[:, : self._ticks])
-            slopes = self.squares.untimed_rows(*self._split(load.slopes[..., : self._ticks]))
-            weight = min(1.0, LOAD_PRICE * cost / float(values @ values + 1e-300))
-            total.add(weight, values, slopes, load.moving)
+            rig, home = Deviation(belief.expected.response, self._felt), 0 * self._mean_rad
+            load = self._responses.predict(parameters, rig, home, slopes=True)
+            base = self._responses.predict(0 * parameters, rig, home)
+            wanted = np.pad(-self._load_nm, ((self._sensors, 0), (0, 0)))
+            # Its weight must not fall as the answer to it gets worse than the base controller's.
+            least = min(
+                np.sum(self._load_rows(each.signals - wanted) ** 2) for each in (load, base)
+            )
+            weight = min(1.0, LOAD_PRICE * cost / float(least + 1e-300))
+            total.add_squares(weight, self._load_rows, load, wanted)
+
+    def _load_rows(self, signals: Array) -> Array:
+        """The whole horizon, priced as so many episodes."""
+        episodes = np.split(signals, self._convolution.ticks // self._ticks, axis=-1)
+        return np.concatenate([self.squares.untimed_rows(*self._split(e)) for e in episodes], -1)
 
     def _solve(self, total: _Quadratic, constraints: Constraints) -> tuple[Array, Array]:
         # A penalty is its price times (1 + slack)^2 - 1, with the slack not below zero.
