@@ -171,6 +171,6 @@ def compare_learners(task, optimum):
         yield Figure(f"{label}: unstable or aborted", sum(run[2] for run in runs), "")
     axes.axhline(optimum, color="0.4", linestyle="--", label="best of the paper's class")
     axes.set(xlabel="episodes", ylabel="expected cost", title="lab: median and range of five seeds")
-    axes.set_ylim(optimum / 6, 500)  # a controller that some ball aborts is off the scale
-    axes.legend(frameon=False, loc="center left")
+    axes.set_ylim(optimum / 6, 10)  # a controller that some ball aborts is off the scale
+    axes.legend(frameon=False, loc="upper right")
     plot.savefig(IMAGE, dpi=110)
