@@ -100,14 +100,15 @@ def _outcome(run: Run, episode: Episode) -> Iterator[str]:
     angle, (target, arrival) = episode.run.angle_rad @ run.task.regulated.T, episode.ball
     torque_share = np.abs(episode.run.applied_nm) / run.session["limits"]["torque_nm"]
     torque, summary = f"with at most {torque_share.max():.0%} of the torque limit", run.summary
+    count_rad, period_s = np.abs(run.task.regulated) @ run.rig.rad_per_count, run.task.period_s
     if isinstance(run.task.maneuver, Catch):
         near = angle[arrival - FIT_TICKS : arrival + FIT_TICKS + 1]
-        yield (
-            f"Its catch was {_sizes(angle[arrival] - target)} rad from its target and moving at "
-            f"{_sizes(slope_weights() @ near / run.task.period_s)} rad/s, {torque}."
-        )
+        miss = _sizes(angle[arrival] - target, count_rad)
+        speed = _sizes(slope_weights() @ near / period_s, count_rad / (len(near) * period_s))
+        yield f"Its catch was {miss} rad from its target and moving at {speed} rad/s, {torque}."
     else:
-        yield f"Its step ended {_sizes(angle[-1] - target)} rad from its target, {torque}."
+        miss = _sizes(angle[-1] - target, count_rad)
+        yield f"Its step ended {miss} rad from its target, {torque}."
     settling_s = summary["settling_time_s"]
     band = summary["settling_band"]
     within = f"{band:.0%}" + " (the sensor shows no finer)" * (band >= 1.25 * BAND)
@@ -148,5 +149,7 @@ def _why_unsettled(run: Run, episode: Episode) -> str | None:
     return None
 
 
-def _sizes(values: Array) -> str:
-    return ", ".join(f"{abs(value):.2g}" for value in values)
+def _sizes(values: Array, finest: Array) -> str:
+    """No finer than the sensor can show."""
+    pairs = zip(np.abs(values), finest, strict=True)
+    return ", ".join(f"under {least:.2g}" if v < least else f"{v:.2g}" for v, least in pairs)

@@ -120,8 +120,9 @@ def test_black_box_learners_hold_too(learner, tmp_path):
 
 def test_after_a_catch_the_arm_comes_to_rest(tmp_path):
     lab = hil.load_task("lab", simulation={"disturbance_nm": 0.0})
-    controller = hil.learn(lab, out=tmp_path).controller
-    episode = runner_for(lab).episode(waive(controller), Ball((1.0,), 0), 10_000)
+    run = hil.learn(lab, out=tmp_path)
+    assert "was under 0.0015 rad from its target" in " ".join(verdict(run).details)  # one count
+    episode = runner_for(lab).episode(waive(run.controller), Ball((1.0,), 0), 10_000)
     assert episode.outcome == "finished"
     assert episode.run.angle_rad[-3000:] == pytest.approx(1, abs=0.01)
 
