@@ -341,6 +341,7 @@ def test_a_sensors_history_after_a_step_and_a_stand():
 def test_a_count_that_moves_has_no_unseen_motion():
     rig = sensing(FOLLOWER, limit=2)
     assert first_fault(rig, 0, [0, 0, 0, 1], [0, 0, 0.4, 0]) is None
+    assert first_fault(sensing(FOLLOWER, limit=2, rounding_rad=np.ones(2)), 0, [0, 1.9]) is None
 
 
 def test_the_other_sensors_still_correct_what_one_has_not_seen():
