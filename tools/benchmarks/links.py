@@ -39,7 +39,7 @@ def run(quick: bool) -> Iterator[Figure]:
         task, label = hil.load_task("lab", period_s=1 / rate_hz), f"{rate_hz / 1000:g} kHz"
         design = hil.Design(task, task.truth().info(), homes=True)
         form = hil.Youla(design, rich=True)  # as large as the default learner's
-        controller = form.controller(_catching(form))
+        controller = form.controller(form.initial)
         if rate_hz == 1000:
             yield from _host_work(task, design, controller)
         for link in ("pty",) if quick else LINKS:
@@ -54,17 +54,6 @@ def run(quick: bool) -> Iterator[Figure]:
             yield Figure(f"bare ZeroMQ, ipc, {label}: round trip, median", np.median(bare_us), "us")
             yield Figure(f"bare ZeroMQ, ipc, {label}: p99", np.quantile(bare_us, 0.99), "us")
         yield from _cyclictest(label, rate_hz, seconds)
-
-
-def _catching(form):
-    """Parameters that swing the arm out to its target, by least squares on the model."""
-    angle, torque = (signal[:, ::10, 0].T for signal in form.sensitivity())
-    used = ~form.is_feedback
-    rows = np.vstack([angle[:, used], 2e-4 * torque[:, used]])
-    wanted = np.r_[np.linspace(0, 1, len(angle)), np.zeros(len(torque))]
-    parameters = form.initial.copy()
-    parameters[used] = np.linalg.lstsq(rows, wanted, rcond=1e-3)[0]
-    return parameters
 
 
 @contextmanager
