@@ -94,14 +94,11 @@ def _timing(label, timing: Timing, late_percent=None, p99_us=None):
 
 def _host_work(task, design, controller):
     """A catch's frames, back to back through the real link, with only the system calls left out."""
-    ticks, target_rad, best_s = (
-        design.objective.ticks,
-        design.objective.draw(0, 0).target_rad,
-        math.inf,
-    )
+    ticks, best_s = design.objective.ticks, math.inf
+    reference_rad = np.array([design.objective.draw(0, 0).target_rad])
     simulated = Loop(Simulator(task.simulated_rig()), design.guard, design.limits)
-    with simulated.armed(controller, ticks + 1):
-        simulated.run(ticks + 1, target_rad)
+    with simulated.armed(controller, ticks + 1, reference_rad):
+        simulated.run(ticks + 1)
     catch, info = simulated.recorded(), simulated.backend.info
     counts = np.c_[
         catch.angle_rad[1:] / info.rad_per_count, catch.applied_nm[:-1] / info.nm_per_count
@@ -109,7 +106,7 @@ def _host_work(task, design, controller):
     with _rig(task, "pty", "--lockstep") as address, connect(address) as link:
         loop, port = Loop(link, design.guard, design.limits), link._transport
         for _ in range(40):
-            with loop.armed(controller, ticks, np.array([target_rad])):
+            with loop.armed(controller, ticks, reference_rad):
                 rows = enumerate(counts.round().astype(int).tolist(), 1)
                 frames = [frame(pack([Kind.SAMPLE, link._epoch, n, 50, *row])) for n, row in rows]
                 with mock.patch.multiple(port, _read=iter(frames).__next__, _write=len), realtime():
